@@ -129,9 +129,7 @@ def plan_prune(
         if (used.ours and used.depth >= recalled_before) or (part.kind == "media" and used.depth == spoken):
             through = min(through, used.depth)
             continue
-        if part.kind == "call":
-            stub = stubs.call_stub(part, used.ref, known)
-        elif part.kind == "media":
+        if part.kind == "media":
             stub = stubs.media_stub(used.ref)
         else:
             tool, names = used.call.name if used.call else "tool", names_by_slot(used.message)[part.slot]

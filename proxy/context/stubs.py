@@ -1,17 +1,12 @@
-"""What stands in the view for a pruned result, argument or attachment."""
+"""What stands in the view for a pruned result or attachment."""
 
 import re
-from typing import Any
 
-from proxy.context.names import fitting, names_in
+from proxy.context.names import fitting
 from proxy.protocols.message import REMINDER, REMINDERS, Part
-from proxy.protocols.wire import dumps, json_object
 
 NAMES_SHARE = 0.1  # of the original's weight
 _NAMES_LEAST, _NAMES_MOST = 300, 2400
-LONG_VALUE = 60  # characters; a shorter argument stays
-LONG_COMMAND = 160  # an argument that says what ran stays up to this, and keeps its opening beyond it
-_WHAT_RAN = frozenset({"command", "cmd", "pattern", "query", "url", "code"})
 _EXIT = re.compile(r"(?:exit(?:ed)?(?: with)? (?:code|status)|returncode)\W{0,3}(-?\d{1,3})\b", re.IGNORECASE)
 _TROUBLE = re.compile(r"\n[ \t]{0,8}(?:\w*Error\b|error[:\[]|ERROR\b|FAIL|--- FAIL|fatal:|panic:|E  )[^\n]{0,140}")
 _UNSAFE = str.maketrans({"[": "(", "]": ")", "\n": " ", "\r": " ", "<": "\u2039", ">": "\u203a"})
@@ -34,30 +29,6 @@ def result_stub(part: Part, tool: str, ref: str, names: list[str], known: set[st
     return "; ".join([head, *map(_inert, dict.fromkeys(trouble)), *_mentions(names, len(text), known)]) + "]"
 
 
-def call_stub(part: Part, ref: str, known: set[str]) -> str:
-    """Return arguments of the same shape, with each long value replaced."""
-
-    def shortened(key: str, value: Any) -> Any:
-        if isinstance(value, dict) and len(value) <= 12:
-            return {name: shortened(name, item) for name, item in value.items()}
-        if isinstance(value, list) and len(value) <= 3:
-            return [shortened(key, item) for item in value]
-        if isinstance(value, list | dict) and len(text := dumps(value).decode()) > LONG_COMMAND:
-            stub = _value_stub(text.replace("\\n", "\n"), ref, known, 0)
-            return [stub] if isinstance(value, list) else {"pruned": stub}
-        if not isinstance(value, str):
-            return value
-        if len(value) <= (LONG_COMMAND if key in _WHAT_RAN else LONG_VALUE) or _is_address(key, value):
-            known.update(names_in(value))
-            return value
-        return _value_stub(value, ref, known, LONG_COMMAND // 2 if key in _WHAT_RAN else 0)
-
-    arguments = json_object(part.text)
-    if arguments is None:
-        return _value_stub(part.text, ref, known, LONG_COMMAND // 2)
-    return dumps({key: shortened(key, value) for key, value in arguments.items()}).decode()
-
-
 def media_stub(ref: str) -> str:
     return f"[pruned {ref}: an attachment]"
 
@@ -70,16 +41,6 @@ def head_and_end(part: Part, ref: str, weight: int, *, recall: bool) -> str:
     how = f' Read it with context_tree_query(ids=["{ref}"], offset={len(head)}), or search it.' if recall else ""
     left = f"{len(text) - len(head) - len(end):,} characters" + f" and {len(part.media)} attachments" * bool(part.media)
     return f"{head}\n[cut {ref}: {left} did not fit the context window.{how}]\n{end}"
-
-
-def _is_address(key: str, value: str) -> bool:
-    return len(value) <= 500 and "\n" not in value and (" " not in value or "path" in key.lower())
-
-
-def _value_stub(text: str, ref: str, known: set[str], opening: int) -> str:
-    start = text[:opening].rpartition(" ")[0]
-    known.update(names_in(start))
-    return f"{start}[" + "; ".join([f"pruned {ref}", *_mentions(names_in(text), len(text), known)]) + "]"
 
 
 def _mentions(names: list[str], size: int, known: set[str]) -> list[str]:

@@ -149,7 +149,7 @@ def with_cache_marks(protocol: Protocol, view: View, others: int) -> list[Messag
 
 
 def is_prunable(part: Part) -> bool:
-    return part.weight >= PRUNABLE_FROM and not part.fixed and part.kind in ("result", "call", "media")
+    return part.weight >= PRUNABLE_FROM and not part.fixed and part.kind in ("result", "media")
 
 
 def _resume_depth(history: History, layout: Layout, earlier: View, reused: int) -> int:
@@ -208,7 +208,8 @@ def _emptied(part: Part) -> str:
 def _edited(protocol: Protocol, original: Original, layout: Layout) -> Message:
     message = original.message
     if stubs := layout.stubs.get(original.depth):
-        texts = {part.slot: stubs[part.key] for part in message.parts if part.key in stubs}
+        # A stored prune may hold stubs for arguments. They are not shown, since a model copies its own calls.
+        texts = {part.slot: stubs[part.key] for part in message.parts if part.key in stubs and part.kind != "call"}
         message = protocol.rewrite(message, texts) if texts else message
     if original.depth < layout.thinking_from and message.role == "assistant":
         return protocol.without_thinking(message) or _NOTHING

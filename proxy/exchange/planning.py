@@ -94,12 +94,8 @@ async def shrink(scene: Scene, room: Room, reason: str, *, needed: bool = False,
 
 async def _last_resorts(scene: Scene, room: Room, reason: str, results: int, excess: int) -> bool:
     """Give up what the model has yet to read, unless a shorter record makes up for the known `excess`."""
-    view, size, compacts = scene.path.view, scene.path.size, scene.policy.compaction.enabled
+    compacts = scene.policy.compaction.enabled
     if compacts and await compaction.tighten(scene, room, reason, excess):
-        return True
-    new = view.items[view.unseen :]
-    # The arguments of the newest calls, which the model wrote, go before their results, which it has not seen.
-    if new and _prunes(scene) and await pruning.prune(scene, new[0].depth, reason, size - size // 32):
         return True
     if await _cut_recalled(scene, room):
         return True

@@ -1,5 +1,3 @@
-import json
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,12 +5,12 @@ from proxy.config import Pruning
 from proxy.context.layout import Layout
 from proxy.context.names import names_in
 from proxy.context.prune import plan_prune, used_before
-from proxy.context.stubs import call_stub, result_stub
+from proxy.context.stubs import result_stub
 from proxy.context.view import build_view
-from proxy.log.entries import Edit
+from proxy.log.entries import Edit, Prune
 from proxy.log.history import identify
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import call_part, result_part
+from proxy.protocols.message import result_part
 from tests.histories import histories, step
 from tests.rig import prose
 
@@ -41,10 +39,17 @@ def test_a_results_text_cannot_close_its_stub_or_forge_another():
     assert (stub.count("["), stub.count("]"), stub.count("<")) == (1, 1, 0)
 
 
-def test_pruned_arguments_keep_their_shape_their_paths_and_what_ran():
-    arguments = {"path": "My Files/" + "x" * 90, "command": "make -j4 " * 12, "content": prose(3000), "force": True}
-    stub = json.loads(call_stub(call_part(0, "c", "write", arguments), "m3", set()))
-    assert stub == {**arguments, "content": "[pruned m3]"}
+def test_a_call_is_shown_as_the_model_wrote_it_whatever_a_stored_prune_says(protocol):
+    messages = [protocol.user("Go."), *step(protocol, prose(900), "write", content=prose(3000))]
+    history = identify("root", messages + step(protocol, "last"))
+    view = build_view(protocol, history, Layout())
+    planned, _ = plan_prune(view, used_before(view, 0), Pruning(), 0, {})
+    assert list(planned.stubs) == [2]
+    stored = Prune({1: {messages[1].parts[0].key: '{"content": "[pruned m1]"}'}})
+    assert (
+        build_view(protocol, history, Layout().then(Edit("e", "", 0, "", 0, 0, "", stored))).messages()[1]
+        is messages[1]
+    )
 
 
 @given(st.sampled_from(list(PROTOCOLS.values())), st.data())

@@ -327,15 +327,6 @@ async def test_a_result_that_all_but_fills_the_window_is_shown_whole_and_the_sum
     assert SUMMARY_LINE in rig.view
 
 
-async def test_a_calls_arguments_give_way_before_its_unread_result(start, protocol):
-    rig = await start(window=6000, advertised=True)
-    agent = rig.agent(protocol)
-    (call,) = (await rig.ask(agent, Say(calls=[("read", {"path": "a", "note": prose(30_000)})]))).calls
-    agent.give(Result(call.call_id, text := prose(2000)))
-    await agent.ask()
-    assert text in rig.view
-
-
 async def test_a_length_stop_with_no_output_is_an_overflow_that_a_new_result_can_cause(start, protocol, stream):
     class Choking(Provider):
         async def _scripted(self, seen):
