@@ -18,9 +18,12 @@ def result_stub(part: Part, tool: str, ref: str, names: list[str], known: set[st
     edges = text if len(text) <= 400 else f"{text[:300]}\n{text[-100:]}"
     code = _EXIT.search(edges) if "xit" in edges or "returncode" in edges else None
     failed = part.failed or bool(code and code[1] != "0")
-    ending = f"exit {code[1]}" if code and failed else "failed" if failed else "ok"
+    # Many agents report a failure as plain text, so no sign of one is no sign of success.
+    ending = " failed" if failed else ""
+    if code and (code[1] != "0" or not failed):
+        ending = f" exit {code[1]}"
     attached = f", {len(part.media)} attached" if part.media else ""
-    head = f"[pruned {ref}: {_inert(tool[:64])} {ending}, {text.count(chr(10)) + 1} lines{attached}"
+    head = f"[pruned {ref}: {_inert(tool[:64])}{ending}, {text.count(chr(10)) + 1} lines{attached}"
     if summary is not None:
         return f"{head}. {_inert(summary)}]"
     trouble = [line.strip() for line in _TROUBLE.findall("\n" + text[-6000 if failed else -600 :])[-2:]]

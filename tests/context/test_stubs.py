@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,6 +24,18 @@ def test_a_stub_says_what_ran_how_it_ended_and_what_may_be_needed_again():
     stub = stub_of(f"Exit code: 2\n{prose(2000)}\nin src/io/reader.py\nKeyError: 'port'\n")
     assert stub.startswith("[pruned m4: bash exit 2, ")
     assert "KeyError: 'port'" in stub and "src/io/reader.py" in stub
+
+
+@pytest.mark.parametrize(
+    ("text", "failed", "opening"),
+    [
+        ("Could not find that passage.", False, "[pruned m4: bash, "),
+        ("Exit code: 0", False, "[pruned m4: bash exit 0, "),
+        ("Exit code: 0", True, "[pruned m4: bash failed, "),
+    ],
+)
+def test_a_stub_states_an_outcome_only_on_evidence(text, failed, opening):
+    assert stub_of(text, failed=failed).startswith(opening)
 
 
 def test_a_name_that_is_in_view_is_not_repeated():

@@ -145,7 +145,7 @@ async def test_a_summary_that_is_no_use_gives_way_to_an_extract(start, summarize
     await until(lambda: rig.provider.summaries)
     agent.say("Next.")
     await agent.ask()
-    assert shown(rig, results) == [False] and "[pruned m2: read ok" in rig.view and "Larger" not in rig.view
+    assert shown(rig, results) == [False] and "[pruned m2: read, " in rig.view and "Larger" not in rig.view
 
 
 async def test_a_prefill_is_no_answer_to_the_results_before_it(start):
