@@ -14,10 +14,10 @@ from proxy.cli.opening import opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.config import Config, ConfigError, config_file, load
 from proxy.context.prices import Prices
-from proxy.context.room import Window
 from proxy.exchange.caller import Caller, caller_of
 from proxy.exchange.hooks import Hooks
 from proxy.exchange.models import Model
+from proxy.log.entries import Window
 from proxy.protocols import PROTOCOLS
 from proxy.store import Store, StoreError
 from proxy.upstream import vocabulary

@@ -1,29 +1,15 @@
 """A model's window, and how the room in it is shared out."""
 
-from typing import Literal
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config import Policy
 
-Source = Literal["config", "overflow", "guess", "server", "catalogue"]
 SMALLEST_MANAGED = 16_000  # tokens; below this, nothing is done to a view unless the window demands it
 DIGEST_TOKENS = 10_000
 SUMMARY_TOKENS = 4000
 _LEAST_DIGEST = 400  # a window that is a guess may seem to leave no room at all for the user's words
 _UNBOUNDED = 1 << 40
-
-
-class Window(Struct, frozen=True, omit_defaults=True):
-    tokens: int
-    source: Source
-    truncates: bool = False  # the server cuts a longer prompt in silence
-    holds_output: bool = False  # the provider refuses a prompt that leaves no room for the output limit
-
-    @property
-    def stated(self) -> bool:
-        return self.source in ("config", "overflow", "server")
 
 
 class Room(Struct, frozen=True, gc=False):

@@ -3,10 +3,9 @@
 A false alarm throws context away, so the innocent causes of low usage and of a length stop are ruled out first.
 """
 
-from proxy.context.room import Window
 from proxy.context.tokens import Counter, Scale, count_text
 from proxy.context.view import View
-from proxy.log.entries import Meter
+from proxy.log.entries import Meter, Window
 from proxy.protocols.message import Reply
 from proxy.protocols.protocol import Envelope
 

@@ -57,6 +57,7 @@ class Ledger:
             window=window.tokens if window else 0,
             why=", ".join(scene.done) or scene.why,
             meter=path.meter,
+            guess=path.guess,
             rent=path.rent,
             heard=path.heard,
             focus=path.focus,

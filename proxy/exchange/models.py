@@ -7,14 +7,13 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 
-from proxy.context.room import Window
 from proxy.exchange.caller import Caller
 from proxy.exchange.events import log
 from proxy.exchange.gateway import Gateway
 from proxy.exchange.lru import Lru
 from proxy.exchange.summarizer import Writer
 from proxy.exchange.tasks import Tasks
-from proxy.log.entries import decode
+from proxy.log.entries import Window, decode
 from proxy.log.history import digest
 from proxy.protocols.wire import dumps
 from proxy.upstream.catalogue import Listing, look_up
@@ -34,14 +33,15 @@ class Model:
         self.server = Server(settled=False)
         self.learned: Window | None = None
         self.learned_until = 0.0
+        self.read_whole = 0  # the largest prompt that the provider has counted in full: a floor under every guess
         self.refuses_usage_option = False
         self.asking: asyncio.Task[None] | None = None
         self.ask_at = self.share_at = 0.0
 
     def adopt(self, shared: bytes | None) -> None:
         """Take the learned window that the store holds."""
-        if shared:
-            self.learned = decode(shared, Window)
+        if shared and (window := decode(shared, Window)).source != "guess":
+            self.learned = window
             self.learned_until = max(self.learned_until, time.monotonic() + 60)
 
     def window(self, configured: int | None) -> Window | None:

@@ -47,6 +47,7 @@ class Path:
         self.scale = Scale()
         last = state.reply
         self.meter: Meter | None = last.meter if last else None
+        self.guess = last.guess if last and last.model == self.model else None
         self.rent = last.rent if last else 0
         self.focus = last.focus if last else None
         self.heard = state.heard

@@ -4,11 +4,10 @@ import asyncio
 
 from proxy.context import verdict
 from proxy.context.prune import used_before
-from proxy.context.room import Window
 from proxy.exchange.planning import cut_results, fit, shrink
 from proxy.exchange.pruning import prune
 from proxy.exchange.scene import THINKING_REFUSED, Scene
-from proxy.log.entries import ContextEdit
+from proxy.log.entries import ContextEdit, Window
 from proxy.protocols.errors import Refusal, Sent, classify
 from proxy.protocols.message import Reply
 from proxy.upstream.vocabulary import counter
@@ -91,13 +90,14 @@ class Recovery:
         if not reported or (path.envelope.hosted and any(message.of("other") for message in reply.messages)):
             return False  # a provider's own tools add rounds of their own to the usage
         if window and reported > window.tokens and window.source not in ("config", "server"):
-            await scene.runtime.models.unlearn(scene.model)  # a server that refuses what is too large has taken this
+            path.guess = None  # a server that refuses what is too large has taken this
+            await scene.runtime.models.unlearn(scene.model)
         elif window and reported > window.tokens and not path.envelope.elastic:
             path.measure(reported)
             return self._overflowed("usage", reported)
         if verdict.choked(reply, path.envelope.limit, path.size, window):
             if not (window and window.stated):
-                await scene.runtime.models.learn(scene.model, Window(reported, "guess"))
+                await self._keep(Window(reported, "guess"))
             path.measure(max(path.size, int(reported * 1.1)))
             return self._overflowed("length", reported)
         full = window is not None and window.truncates and path.size > window.tokens <= reported * 1.01
@@ -108,6 +108,7 @@ class Recovery:
         # The usage in the head of Ollama's streams is only its guess, from before it truncates.
         if final and verdict.calibrates(reported, scale, weight, path.envelope):
             path.measure(reported)
+            scene.model.read_whole = max(scene.model.read_whole, reported)
         return False
 
     async def after_misreading(self) -> bool:
@@ -121,13 +122,20 @@ class Recovery:
             return False
         filled = (reply.usage.input or path.size) + reply.usage.output
         if (window is None or not window.stated) and filled > path.fixed * 1.2 and filled >= 1000:
-            await scene.runtime.models.learn(scene.model, Window(filled, "guess"))
+            await self._keep(Window(filled, "guess"))
         return self._overflowed("length", filled) and scene.window is not None
 
     async def after_running_out(self) -> bool:
         scene = self._scene
         shrunk = self._once("length") and await shrink(scene, scene.room(), "length stop", needed=True)
         return shrunk and self._may_retry()
+
+    async def _keep(self, window: Window) -> None:
+        """A guess stays with its conversation. What the provider has stated holds for the key and the model."""
+        if window.source == "guess":
+            self._path.guess = window
+        else:
+            await self._scene.runtime.models.learn(self._scene.model, window)
 
     def _may_retry(self) -> bool:
         self.retries += 1
@@ -174,7 +182,7 @@ class Recovery:
             if (known := scene.window) and known.stated and path.size > known.tokens * 0.8:  # the estimate was low
                 path.measure(max(path.size, int(known.tokens * 1.1)))
                 return known.tokens
-        await scene.runtime.models.learn(scene.model, window)
+        await self._keep(window)
         return window.tokens
 
     def _could_be_truncated(self, reported: int) -> bool:
@@ -202,7 +210,7 @@ class Recovery:
             # Ollama writes on past its window, up to the output limit; other servers stop at the window.
             reported += reply.usage.output * (reply.stop == "length" and reply.usage.output < path.envelope.limit)
             window = Window(max(reported, min(self._fitted, int(path.size * 0.9))), "guess", truncates=True)
-        await scene.runtime.models.learn(scene.model, window)
+        await self._keep(window)
         if path.size <= window.tokens:
             path.measure(int(window.tokens * 1.1))
 

@@ -1,15 +1,16 @@
 """What the parts of one exchange share: its path, its settings, its model, and the one way to edit."""
 
 import msgspec
+from msgspec.structs import replace
 
 from proxy.config import Policy, overlay
-from proxy.context.room import Room, Window, room_for
+from proxy.context.room import Room, room_for
 from proxy.exchange.models import Model
 from proxy.exchange.outgoing import RECALL, can_serve, client_tools, served_tools, tools_weight
 from proxy.exchange.path import Path
 from proxy.exchange.runtime import Runtime
 from proxy.exchange.summarizer import Summaries, Writer, writer_for
-from proxy.log.entries import Change, Edit, Purpose
+from proxy.log.entries import Change, Edit, Purpose, Window
 from proxy.log.history import digest
 from proxy.protocols.message import Stop, Usage
 from proxy.upstream.target import Upstream
@@ -41,7 +42,10 @@ class Scene:
 
     @property
     def window(self) -> Window | None:
-        return self.model.window(self.policy.context_window)
+        known, guess = self.model.window(self.policy.context_window), self.path.guess
+        if guess is None or (known and (known.source == "config" or known.tokens <= guess.tokens)):
+            return known
+        return replace(guess, tokens=max(guess.tokens, self.model.read_whole))
 
     def room(self, window: int | None = None) -> Room:
         if not window and (known := self.window):

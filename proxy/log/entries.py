@@ -112,6 +112,19 @@ class Meter(Struct, frozen=True, array_like=True, gc=False):
     setup_weight: int
 
 
+class Window(Struct, frozen=True, omit_defaults=True):
+    """How many tokens a model reads at most, and who says so."""
+
+    tokens: int
+    source: Literal["config", "overflow", "guess", "server", "catalogue"]
+    truncates: bool = False  # the server cuts a longer prompt in silence
+    holds_output: bool = False  # the provider refuses a prompt that leaves no room for the output limit
+
+    @property
+    def stated(self) -> bool:
+        return self.source in ("config", "overflow", "server")
+
+
 class Bill(Struct, frozen=True, array_like=True, gc=False):
     """What one call to a model cost."""
 
@@ -145,6 +158,7 @@ class ReplyRecord(Record, frozen=True):
     why: str = ""  # what was done to the view, or why nothing was
     # What the next request on the path carries on from:
     meter: Meter | None = None
+    guess: Window | None = None  # of the window, which holds for this conversation alone
     rent: int = 0  # what re-reading dead weight has cost since the last prune, in units
     heard: str = ""  # the last directive that was carried out
     focus: str | None = None  # of a compaction that the model has asked for

@@ -195,7 +195,8 @@ async def test_codex_keeps_its_tools_item_and_its_custom_calls_through_prunes_an
     sent = loads(rig.provider.answered[-1].body)
     assert "tools" not in sent and sent["input"][0]["tools"][0] == CODEX_TOOLS["tools"][0]
     assert RECALL in rig.provider.answered[-1].tools and outputs[first] in rig.view
-    assert b'"custom_tool_call"' in agent.body() and b"[pruned" not in rig.provider.answered[-1].body
+    shown = {call.text for message in rig.provider.answered[-1].messages for call in message.of("call")}
+    assert b'"custom_tool_call"' in agent.body() and f"await tools.apply_patch({patch})" in shown
     assert rig.edits("compaction")[-1].change.modified == ("src/first.py",)
 
 

@@ -2,10 +2,11 @@ import time
 
 import pytest
 
-from proxy.context.room import Window
 from proxy.exchange import models
 from proxy.exchange.models import Model
+from proxy.log.entries import Window
 from proxy.simulation.agent import Refused
+from proxy.simulation.provider import Fail, Say
 from proxy.upstream.catalogue import Listing
 from proxy.upstream.discovery import Server
 from tests.rig import prose
@@ -54,4 +55,14 @@ async def test_a_server_started_anew_with_a_larger_window_is_believed(start, pro
         await agent.ask()
     rig.provider.window = 80_000
     await rig.talk(rig.agent(protocol), 12)
+    assert not rig.edits()
+
+
+async def test_a_guessed_window_costs_other_conversations_nothing(start, protocol):
+    rig = await start()
+    bystander, other = rig.agent(protocol), rig.agent(protocol)
+    await rig.talk(bystander, 20)
+    await rig.talk(other, 6)
+    await rig.ask(other, Fail(400, {"error": {"message": "The prompt is too long."}}), Say("Fine."))
+    await rig.talk(bystander, 2)
     assert not rig.edits()
