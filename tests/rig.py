@@ -62,7 +62,7 @@ class Rig:
 
     @property
     def store(self):
-        return self.service.runtime.gateway.store
+        return self.service.runtime.store.blocking
 
     @property
     def view(self):

@@ -53,7 +53,7 @@ async def _demo(console: Console, folder: str, dashboard: bool) -> None:
             ]
             await agent.ask()
             _narrate(console, number + 1, events)
-        (conversation,) = await service.runtime.gateway.read(lambda store: store.conversations())
+        (conversation,) = await service.runtime.store.read(lambda store: store.conversations())
         totals, grown, view = conversation.totals, conversation.history_tokens, provider.answered[-1].text
         console.print(
             f"\n[bold]{totals.requests} requests, all answered.[/]\n"

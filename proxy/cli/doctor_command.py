@@ -14,16 +14,16 @@ from proxy.cli.opening import opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.config import Config, ConfigError, config_file, load
 from proxy.context.prices import Prices
-from proxy.exchange.caller import Caller, caller_of
-from proxy.exchange.hooks import Hooks
-from proxy.exchange.models import Model
 from proxy.log.entries import Window
 from proxy.protocols import PROTOCOLS
 from proxy.store import Store, StoreError
+from proxy.summaries.hooks import Hooks
 from proxy.upstream import vocabulary
+from proxy.upstream.caller import Caller, caller_of
 from proxy.upstream.catalogue import look_up
 from proxy.upstream.discovery import Answer, Discovery
 from proxy.upstream.http import Client
+from proxy.upstream.models import Model
 from proxy.upstream.target import Upstream
 
 Grade = Literal["ok", "note", "FAIL"]

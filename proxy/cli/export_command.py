@@ -9,9 +9,9 @@ from typer import Option
 from proxy.cli import terminal
 from proxy.cli.opening import ConversationId, configured, conversation_in, opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
-from proxy.context.leaving import plain_request
-from proxy.context.markdown import markdown
-from proxy.context.pi_export import session_lines
+from proxy.export.leaving import plain_request
+from proxy.export.markdown import markdown
+from proxy.export.pi_export import session_lines
 from proxy.protocols.wire import loads
 
 

@@ -9,12 +9,12 @@ from proxy.cli.opening import configured, opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.cli.session_files import report, session_in
 from proxy.cli.terminal import one_line
-from proxy.context.pi_export import session_lines
 from proxy.context.prices import Prices
+from proxy.export.pi.importing import Imported, conversation_id, imported
+from proxy.export.pi.reading import Problem, Session
+from proxy.export.pi_export import session_lines
 from proxy.log.entries import Entry, Totals
 from proxy.log.history import digest
-from proxy.log.pi.importing import Imported, conversation_id, imported
-from proxy.log.pi.reading import Problem, Session
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.wire import Json, loads

@@ -15,7 +15,7 @@ from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.cli.session_files import report, session_in
 from proxy.config import Config, Mode, from_values, load
 from proxy.context.prices import Prices
-from proxy.log.pi.importing import conversation_id, imported
+from proxy.export.pi.importing import conversation_id, imported
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.wire import Json

@@ -8,7 +8,7 @@ from typer import Option
 from proxy.cli import process
 from proxy.cli.options import ConfigFile, DataDir, Port, StoreUrl, UpstreamUrl
 from proxy.config import Config, config_file, load
-from proxy.exchange.events import log
+from proxy.events import log
 from proxy.server.guard import is_loopback
 from proxy.server.reloading import follow, stamp
 from proxy.server.service import Service
@@ -37,7 +37,7 @@ async def _serve(file: Path, read: Callable[[], Config]) -> None:
             service.configure(new)
             process.start_logging(new.log_level)
 
-        log.info("listening", url=service.url, store=service.runtime.gateway.store.database.name)
+        log.info("listening", url=service.url, store=service.runtime.store.blocking.database.name)
         if not is_loopback(config.host):
             log.warning("not_loopback", effect="whoever can reach this port can use the proxy with a key of their own")
         service.runtime.tasks.spawn(service.runtime.models.listing("", ""))  # load the prices before a request waits

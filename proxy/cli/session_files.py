@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from proxy.cli.terminal import one_line
-from proxy.log.pi.reading import MOST_BYTES, Problem, Session, Unreadable, read_session
+from proxy.export.pi.reading import MOST_BYTES, Problem, Session, Unreadable, read_session
 
 _MOST_SHOWN = 20
 

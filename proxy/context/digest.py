@@ -8,7 +8,7 @@ from proxy.context.files import files_touched
 from proxy.context.names import fitting, names_by_slot
 from proxy.context.prompt import clipped, prompt, tagged
 from proxy.context.view import Original, View, originals
-from proxy.log.entries import Compaction
+from proxy.log.edits import Compaction
 from proxy.protocols.message import REMINDERS, Message
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import utf8

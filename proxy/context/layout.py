@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from proxy.config import overlay
-from proxy.log.entries import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
+from proxy.log.edits import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
 from proxy.protocols.wire import Json
 
 

@@ -14,7 +14,7 @@ from proxy.context.names import names_by_slot
 from proxy.context.prices import Prices
 from proxy.context.refs import refs_at
 from proxy.context.view import View, is_prunable
-from proxy.log.entries import Prune
+from proxy.log.edits import Prune
 from proxy.protocols.message import Message, Part
 from proxy.protocols.wire import utf8
 
@@ -80,12 +80,13 @@ def stakes(view: View, before: int, fixed: int, *, whole: bool) -> Stakes:
     return Stakes(dead, max(0, cached - dead + (fixed if whole else -view.weight_before(start))))
 
 
-def pays(at_stake: Stakes, size: int, rent: float, prices: Prices, *, expired: bool, first: bool) -> bool:
+def pays(at_stake: Stakes, size: int, reread_cost: float, prices: Prices, *, expired: bool, first: bool) -> bool:
     """Prune once the cache is gone anyway, or re-reading dead weight has cost what rewriting the cache will."""
     if at_stake.dead < size * _LEAST_GAIN:
         return False
     return (
-        expired or rent >= (_FIRST_PATIENCE if first else _PATIENCE) * (prices.write - prices.read) * at_stake.rewritten
+        expired
+        or reread_cost >= (_FIRST_PATIENCE if first else _PATIENCE) * (prices.write - prices.read) * at_stake.rewritten
     )
 
 

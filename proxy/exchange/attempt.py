@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 from multidict import CIMultiDict
 
-from proxy.exchange.caller import Caller
 from proxy.exchange.outlet import Outlet
 from proxy.protocols.errors import error_in
 from proxy.protocols.message import Reply
 from proxy.protocols.splice import Splice
 from proxy.protocols.sse import BrokenStream
 from proxy.protocols.wire import MISSHAPEN, loads
+from proxy.upstream.caller import Caller
 from proxy.upstream.http import CONNECTION_FAULTS, NOT_RETURNED, Client, described, end_to_end
 
 _NOT_RETURNED = NOT_RETURNED | {"content-encoding"}  # the body has been decoded

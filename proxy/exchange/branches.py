@@ -4,12 +4,12 @@ import asyncio
 
 from proxy.context.digest import branch_record
 from proxy.context.transcript import instructions
-from proxy.exchange.jobs import GRACE
 from proxy.exchange.scene import Scene
-from proxy.exchange.summarizer import NoSummary
-from proxy.log.entries import BranchSummary
+from proxy.log.edits import BranchSummary
 from proxy.protocols.message import Message
 from proxy.store import Store, StoreError
+from proxy.summaries.jobs import GRACE
+from proxy.summaries.summarizer import NoSummary
 
 
 async def follow_rewind(scene: Scene) -> None:
@@ -20,7 +20,7 @@ async def follow_rewind(scene: Scene) -> None:
     left = path.state.reply and path.history.last.role == "user" and not runtime.branches.of(path)
     if left and await runtime.credentials.accepted(path.caller):
         try:
-            abandoned = await runtime.gateway.call(lambda store: _abandoned(store, scene), much=True)
+            abandoned = await runtime.store.call(lambda store: _abandoned(store, scene), much=True)
         except StoreError:
             abandoned = None
         if abandoned:

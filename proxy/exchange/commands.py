@@ -9,7 +9,7 @@ from proxy.context.prompt import prompt
 from proxy.context.refs import refs_at
 from proxy.exchange.planning import compact_as_asked, prune_as_asked
 from proxy.exchange.scene import Scene
-from proxy.log.entries import ContextEdit
+from proxy.log.edits import ContextEdit
 from proxy.log.history import History
 from proxy.protocols.wire import Json
 from proxy.store import StoreError
@@ -92,7 +92,7 @@ async def _stats(scene: Scene) -> str:
     path, found = scene.path, None
     if await scene.runtime.credentials.accepted(path.caller):
         with suppress(StoreError):
-            found = await scene.runtime.gateway.call(lambda store: store.conversation(path.conversation))
+            found = await scene.runtime.store.call(lambda store: store.conversation(path.conversation))
     if not found or not found.totals.baseline_units:
         return "There are no figures for this conversation yet."
     totals = found.totals

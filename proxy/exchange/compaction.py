@@ -9,14 +9,14 @@ from proxy.context.cut import Cut, find_cut
 from proxy.context.digest import compaction_at, hides_summary, pinned_weight
 from proxy.context.prompt import clipped
 from proxy.context.room import SMALLEST_MANAGED, Room
-from proxy.exchange.candidates import Candidate
 from proxy.exchange.drafting import start_draft
-from proxy.exchange.hooks import CompactionResult
-from proxy.exchange.intake import in_turn
-from proxy.exchange.jobs import GRACE, Job
 from proxy.exchange.scene import Scene
-from proxy.log.entries import Compaction
+from proxy.log.edits import Compaction
 from proxy.protocols.wire import utf8
+from proxy.summaries.candidates import Candidate
+from proxy.summaries.hooks import CompactionResult
+from proxy.summaries.jobs import GRACE, Job
+from proxy.tasks import offload
 
 _USUAL_SUMMARY = 1500  # tokens
 _NAMES_SHARE = 0.15  # of what is folded
@@ -179,7 +179,7 @@ async def _commit(scene: Scene, candidate: Candidate, room: Room) -> bool:
     if not candidate.by or candidate.cut < path.view.layout.cut:
         return False
     before, folded = path.size, _folded(scene, candidate.cut)
-    change = await in_turn(path.history.weight, lambda: _compaction(scene, candidate, room))
+    change = await offload(path.history.weight, lambda: _compaction(scene, candidate, room))
     after = before - folded + path.scale.tokens_in(len(utf8(change.text)))
     await runtime.candidates.discard(path)
     gains = after < before - before // 64 or after <= room.window < before
@@ -204,7 +204,7 @@ async def _commit(scene: Scene, candidate: Candidate, room: Room) -> bool:
                 change.modified,
             )
             runtime.tasks.spawn(runtime.hooks.after_compact(told))
-    path.rent = 0
+    path.reread_cost = 0
     return True
 
 

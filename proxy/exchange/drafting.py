@@ -11,16 +11,16 @@ from proxy.context.rewrites import Reuse, Written, contents, cut_after, reuse
 from proxy.context.room import Room
 from proxy.context.transcript import instructions, turns
 from proxy.context.view import appended, originals
-from proxy.exchange.candidates import Candidate
-from proxy.exchange.hooks import CompactionPlan
-from proxy.exchange.intake import in_turn
-from proxy.exchange.jobs import Job
 from proxy.exchange.outgoing import Changes, fields_for, messages_for
 from proxy.exchange.scene import Scene
-from proxy.exchange.summarizer import NoSummary
 from proxy.protocols.message import Message
 from proxy.protocols.request import body_of, frame_of
 from proxy.protocols.wire import loads
+from proxy.summaries.candidates import Candidate
+from proxy.summaries.hooks import CompactionPlan
+from proxy.summaries.jobs import Job
+from proxy.summaries.summarizer import NoSummary
+from proxy.tasks import offload
 
 _REMEMBERED = 4  # summaries for each root
 
@@ -82,7 +82,7 @@ class _Draft:
             return await self._fresh()
         earlier = written.get(history.root) or []
         offers = ((one, offer) for one in earlier if (offer := reuse(history, self._cut.depth, one)))
-        source, offer = await in_turn(200 * len(history.ids) * len(earlier), lambda: next(offers, (None, None)))
+        source, offer = await offload(200 * len(history.ids) * len(earlier), lambda: next(offers, (None, None)))
         if offer is None or (path.state.reply and path.state.reply.depth >= self._cut.depth):
             summary, covers = await self._fresh(), contents(history.messages[: history.start(self.shown)])
         elif offer.summary and (cut := self._cut_for(offer)):
@@ -139,11 +139,11 @@ class _Draft:
     async def _folded(self) -> list[Message]:
         path, cut = self._path, self._cut.depth
         found = originals(path.protocol, path.history, path.view.layout, path.view.layout.cut)
-        return await in_turn(100 * len(path.history.ids), lambda: [one.message for one in found if one.depth < cut])
+        return await offload(100 * len(path.history.ids), lambda: [one.message for one in found if one.depth < cut])
 
     async def _plan(self, reason: str) -> CompactionPlan:
         path, folded = self._path, await self._folded()
-        items, text = await in_turn(
+        items, text = await offload(
             path.history.weight, lambda: ([loads(one.raw) for one in folded], "\n".join(turns(folded, 2000)))
         )
         return CompactionPlan(

@@ -7,7 +7,6 @@ import time
 from proxy.context.prompt import prompt
 from proxy.exchange import compaction, planning, pruning, served
 from proxy.exchange.attempt import Attempt, UpstreamFault
-from proxy.exchange.caller import Caller
 from proxy.exchange.commands import carry_out, command_in
 from proxy.exchange.delivery import Delivery
 from proxy.exchange.ledger import Ledger
@@ -16,9 +15,10 @@ from proxy.exchange.outlet import Outlet
 from proxy.exchange.recovery import Recovery
 from proxy.exchange.runtime import Runtime
 from proxy.exchange.scene import Scene
-from proxy.log.entries import HiddenRound
+from proxy.log.edits import HiddenRound
 from proxy.protocols.message import Reply, Usage, echo_of, text_part
 from proxy.protocols.wire import MISSHAPEN, Json, loads
+from proxy.upstream.caller import Caller
 
 MOST_HIDDEN_ROUNDS = 3
 

@@ -58,15 +58,15 @@ class Ledger:
             why=", ".join(scene.done) or scene.why,
             meter=path.meter,
             guess=path.guess,
-            rent=path.rent,
-            heard=path.heard,
+            reread_cost=path.reread_cost,
+            last_directive=path.last_directive,
             focus=path.focus,
         )
         counts = runtime.events.counts
         counts["request", path.protocol.name, stop] += 1
         counts["tokens_unproxied", ""] += whole if self._bills else 0
         await runtime.journal.record(path, record, output, str(reply.body.get("id")) if reply else "")
-        if runtime.events.heard:
+        if runtime.events.has_listeners:
             runtime.events.publish("reply", {"conversation": path.conversation, "id": record.id, "status": status})
 
     def _baseline(self, whole: int, now: float, *, edited: bool) -> Bill | None:

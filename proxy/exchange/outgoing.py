@@ -8,7 +8,7 @@ from msgspec import Struct
 from proxy.config import Config, Policy
 from proxy.context.prompt import prompt
 from proxy.context.view import with_cache_marks
-from proxy.exchange.path import Path
+from proxy.journal.path import Path
 from proxy.protocols.message import Message, Tool
 from proxy.protocols.request import body_of, frame_of
 from proxy.protocols.wire import Json, dumps, loads

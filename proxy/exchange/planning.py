@@ -11,7 +11,7 @@ from proxy.context.tokens import refined
 from proxy.exchange import compaction, pruning
 from proxy.exchange.branches import follow_rewind
 from proxy.exchange.scene import Scene
-from proxy.log.entries import ContextEdit
+from proxy.log.edits import ContextEdit
 from proxy.upstream.vocabulary import counter
 
 _DOUBT = 0.35  # by which the estimate of what no provider has counted may be off
@@ -128,7 +128,7 @@ async def _follow_directives(scene: Scene) -> None:
         return
     on_path = set(path.history.ids)
     for directive in path.directives:
-        path.heard = directive.id
+        path.last_directive = directive.id
         if directive.tip not in on_path:
             continue
         if directive.action == "compact":
@@ -136,7 +136,7 @@ async def _follow_directives(scene: Scene) -> None:
         elif directive.action == "prune":
             await prune_as_asked(scene, "manual")
         while directive.change and not await scene.edit(directive.change, "manual"):
-            if path.state.edits[-1].heard >= directive.id:  # another request has just carried it out
+            if path.state.edits[-1].last_directive >= directive.id:  # another request has just carried it out
                 break
 
 

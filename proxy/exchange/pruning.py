@@ -7,12 +7,12 @@ from itertools import groupby
 from proxy.context.prompt import clipped, prompt, tagged
 from proxy.context.prune import Stakes, Used, ended_turn, pays, plan_prune, stakes, used_before, used_parts
 from proxy.context.room import SMALLEST_MANAGED, Room
-from proxy.exchange.intake import in_turn
-from proxy.exchange.jobs import GRACE
 from proxy.exchange.scene import Scene
-from proxy.exchange.summarizer import NoSummary
-from proxy.log.entries import Prune
+from proxy.log.edits import Prune
 from proxy.protocols.wire import utf8
+from proxy.summaries.jobs import GRACE
+from proxy.summaries.summarizer import NoSummary
+from proxy.tasks import offload
 
 _WORTH_A_SUMMARY = 1500  # weight of a batch
 _BATCHES_AT_ONCE = 8
@@ -68,8 +68,8 @@ async def _when_it_pays(scene: Scene, room: Room) -> str | None:
         return None
     before = used_before(view, scale.weight_of(room.protected))
     at_stake = stakes(view, before, path.setup_weight, whole=scene.recalls and not scene.tools)
-    rent = scale.weight_of(path.rent) + prices.read * at_stake.dead
-    path.rent = scale.tokens_in(int(rent))
+    reread_cost = scale.weight_of(path.reread_cost) + prices.read * at_stake.dead
+    path.reread_cost = scale.tokens_in(int(reread_cost))
     lifetime = prices.lifetime
     if any(mark.get("ttl") == "1h" for mark in (*path.envelope.marks, *view.items[-1].message.marks)):
         lifetime = max(lifetime, 3660.0)
@@ -77,16 +77,18 @@ async def _when_it_pays(scene: Scene, room: Room) -> str | None:
     scene.why = "a prune would not yet pay for the cache that it rewrites" if at_stake.dead else "nothing to prune"
     # Where a prune is enough, it spares the conversation a summary.
     pressed = size > room.early and scale.tokens_in(at_stake.dead) > max(size - room.early, room.worthwhile // 2)
-    if not pressed and not pays(at_stake, path.weight, rent, prices, expired=expired, first=not view.layout.shrunk):
+    if not pressed and not pays(
+        at_stake, path.weight, reread_cost, prices, expired=expired, first=not view.layout.shrunk
+    ):
         return None
     planned = await _plan(scene, before)
     gain = scale.weight_of(size - planned[1]) if planned else 0
     if planned is None or gain < at_stake.dead / 2:  # most of it is protected, and was never dead weight
-        rent *= gain / at_stake.dead
-        path.rent = scale.tokens_in(int(rent))
+        reread_cost *= gain / at_stake.dead
+        path.reread_cost = scale.tokens_in(int(reread_cost))
         actual = Stakes(gain, at_stake.rewritten + at_stake.dead - gain)
         if planned is None or not pays(
-            actual, path.weight, rent, prices, expired=expired, first=not view.layout.shrunk
+            actual, path.weight, reread_cost, prices, expired=expired, first=not view.layout.shrunk
         ):
             return None
     reason = "cache expired" if expired else "threshold" if pressed else "pays"
@@ -106,13 +108,13 @@ async def _plan(scene: Scene, before: int) -> tuple[Prune, int] | None:
     summaries = {key: text for job in jobs for key, text in (job.result or {}).items()}
     recent = used_before(view, scale.weight_of(scene.room().protected))
     settings, span = scene.policy.pruning, view.weight_before(end) - view.weight_before(start)
-    planned = await in_turn(span + view.weight // 8, lambda: plan_prune(view, before, settings, recent, summaries))
+    planned = await offload(span + view.weight // 8, lambda: plan_prune(view, before, settings, recent, summaries))
     return planned and (planned[0], scale.size(path.weight - planned[1]))
 
 
 async def _commit(scene: Scene, planned: Prune, after: int, reason: str) -> bool:
     path = scene.path
-    path.rent = 0
+    path.reread_cost = 0
     if scene.config.observe_only:
         scene.runtime.events.emit(
             "would_edit", path.conversation, "prune", reason=reason, tokens_before=path.size, tokens_after=after

@@ -7,7 +7,8 @@ from proxy.context.prune import used_before
 from proxy.exchange.planning import cut_results, fit, shrink
 from proxy.exchange.pruning import prune
 from proxy.exchange.scene import THINKING_REFUSED, Scene
-from proxy.log.entries import ContextEdit, Window
+from proxy.log.edits import ContextEdit
+from proxy.log.entries import Window
 from proxy.protocols.errors import Refusal, Sent, classify
 from proxy.protocols.message import Reply
 from proxy.upstream.vocabulary import counter

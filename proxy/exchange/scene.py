@@ -5,14 +5,15 @@ from msgspec.structs import replace
 
 from proxy.config import Policy, overlay
 from proxy.context.room import Room, room_for
-from proxy.exchange.models import Model
 from proxy.exchange.outgoing import RECALL, can_serve, client_tools, served_tools, tools_weight
-from proxy.exchange.path import Path
 from proxy.exchange.runtime import Runtime
-from proxy.exchange.summarizer import Summaries, Writer, writer_for
-from proxy.log.entries import Change, Edit, Purpose, Window
+from proxy.journal.path import Path
+from proxy.log.edits import Change, Edit
+from proxy.log.entries import Purpose, Window
 from proxy.log.history import digest
 from proxy.protocols.message import Stop, Usage
+from proxy.summaries.summarizer import Summaries, Writer, writer_for
+from proxy.upstream.models import Model
 from proxy.upstream.target import Upstream
 
 THINKING_REFUSED = "thinking refused"
@@ -83,7 +84,7 @@ class Scene:
             drops_thinking=drops,
             tokens_before=before,
             tokens_after=after or before,
-            heard=path.heard,
+            last_directive=path.last_directive,
         )
         won = await runtime.journal.commit(path, edit)
         adopted = path.state.edits[-1]
@@ -118,5 +119,7 @@ class Scene:
         writer = writer_for(path.caller, path.model, path.envelope.fields, settings)
         if writer.model == path.model and not settings.base_url:
             return writer, min(room.window, 4 * _UNKNOWN_WINDOW)
-        window = await self.runtime.models.window_of(writer, self.config.policy(writer.model).context_window)
+        window = await self.runtime.models.window_at(
+            writer.caller, writer.model, self.config.policy(writer.model).context_window
+        )
         return writer, window or _UNKNOWN_WINDOW

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy.context.recall import recall
-from proxy.exchange.intake import in_turn
 from proxy.exchange.outgoing import COMPACT, RECALL
 from proxy.exchange.planning import prune_as_asked
 from proxy.exchange.scene import Scene
 from proxy.protocols.message import Message, Part, Result
 from proxy.protocols.wire import Json, json_object
+from proxy.tasks import offload
 
 _PAGE = 48_000  # characters
 _USAGE = 'Give {"ids": ["m12"]} to read, {"query": "text"} to search, and "offset" as a whole number to go on.'
@@ -52,7 +52,7 @@ async def _recall(scene: Scene, call_id: str, arguments: Json, page: int, *, alo
     if ids is None or not isinstance(query, str) or not (str(offset).isdecimal() and len(str(offset)) < 12):
         return Result(call_id, f"Those arguments do not fit. {_USAGE}", True)
     view = path.view
-    found = await in_turn(path.history.weight, lambda: recall(path.protocol, view, ids[:50], query, int(offset), page))
+    found = await offload(path.history.weight, lambda: recall(path.protocol, view, ids[:50], query, int(offset), page))
     scene.runtime.events.emit(
         "recall", path.conversation, "missed" if found.failed else "found", characters=len(found.text)
     )

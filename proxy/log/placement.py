@@ -9,7 +9,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from proxy.log.entries import Edit, ReplyRecord
+from proxy.log.edits import Edit
+from proxy.log.entries import ReplyRecord
 from proxy.log.history import History
 from proxy.protocols.message import echo_of
 

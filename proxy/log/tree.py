@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from proxy.log.entries import Bill, Directive, Edit, Entry, ReplyRecord, decode
+from proxy.log.edits import Edit
+from proxy.log.entries import Bill, Directive, Entry, ReplyRecord, decode
 from proxy.log.history import History
 from proxy.log.placement import chain
 from proxy.protocols.message import Message

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from proxy.config import Config
 from proxy.context.logged import current_view
-from proxy.log.entries import ContextEdit, Conversation, Directive, Entry, timed_id
+from proxy.log.edits import ContextEdit
+from proxy.log.entries import Conversation, Directive, Entry, timed_id
 from proxy.log.tree import Tree
 from proxy.protocols.wire import Json, dumps, storable
 from proxy.reports.branches import descendants
@@ -44,11 +45,11 @@ def queue(
     """Add a directive, unless the last one asks for the same and is still waiting."""
     if len(focus) > LONGEST_FOCUS:
         raise Unfit(f"the focus has {len(focus):,} characters; shorten it to {LONGEST_FOCUS:,}")
-    heard = max([record.heard for record in latest_records(store, conversation)], default="")
+    last_directive = max([record.last_directive for record in latest_records(store, conversation)], default="")
     last = next(reversed(store.directives(conversation.id, "")), None)
-    now = max(now, last.time + 1e-5) if last else now  # they are heard in the order of their ids, whoever's clock
+    now = max(now, last.time + 1e-5) if last else now  # they are read in the order of their ids, whoever's clock
     directive = Directive(timed_id(now), now, conversation.tip, action, focus.strip(), change)
-    if last and last.id > heard and replace(directive, id=last.id, time=last.time) == last:
+    if last and last.id > last_directive and replace(directive, id=last.id, time=last.time) == last:
         return _described(last, "queued")
     _append(store, conversation, Entry("directive", directive.id, conversation.id, now, dumps(directive)))
     return _described(directive, "queued")
@@ -85,12 +86,12 @@ def name(store: Store, conversation: Conversation, now: float, text: str) -> Jso
 
 def states(tree: Tree) -> list[Json]:
     """Return the latest directives, each with what came of it."""
-    done = {(edit.heard, edit.kind) for edit in tree.edits.values() if edit.reason == "manual"}
+    done = {(edit.last_directive, edit.kind) for edit in tree.edits.values() if edit.reason == "manual"}
     found = []
     for directive in tree.directives[-_MOST_SHOWN:]:
         if (directive.id, _EDIT_KINDS[directive.action]) in done:
             state = "done"
-        elif hearers := {reply.anchor for reply in tree.replies.values() if reply.heard >= directive.id}:
+        elif hearers := {reply.anchor for reply in tree.replies.values() if reply.last_directive >= directive.id}:
             state = "branch left" if hearers.isdisjoint(descendants(tree, directive.tip)) else "nothing to do"
         else:
             state = "queued"

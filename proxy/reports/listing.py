@@ -6,7 +6,8 @@ from heapq import nsmallest
 
 from msgspec.structs import astuple
 
-from proxy.log.entries import Conversation, Edit, ReplyRecord, Totals
+from proxy.log.edits import Edit
+from proxy.log.entries import Conversation, ReplyRecord, Totals
 from proxy.protocols.wire import Json
 from proxy.reports.savings import savings
 from proxy.store import Store

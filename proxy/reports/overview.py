@@ -2,7 +2,8 @@
 
 from typing import get_args
 
-from proxy.log.entries import Change, Compaction, ContextEdit, Conversation, Edit, Prune, ReplyRecord, totals_of
+from proxy.log.edits import Change, Compaction, ContextEdit, Edit, Prune
+from proxy.log.entries import Conversation, ReplyRecord, totals_of
 from proxy.log.tree import Tree
 from proxy.protocols.wire import Json
 from proxy.reports.branches import branches

@@ -54,7 +54,7 @@ class Admin:
 
     async def _redeem(self, token: str, ticket: str) -> bool:
         lifetime = 2 * access.LIFETIMES["ticket"]
-        return access.is_valid(token, "ticket", ticket) and await self._runtime.gateway.read(
+        return access.is_valid(token, "ticket", ticket) and await self._runtime.store.read(
             lambda store: store.facts.swap(f"ticket:{ticket}", None, b"used", lifetime, "")
         )
 
@@ -83,7 +83,7 @@ class Admin:
             return _json(value, 202 if queued else 200, tag), event
 
         async with self._turns:
-            response, event = await runtime.gateway.read(work)
+            response, event = await runtime.store.read(work)
         if event:
             runtime.events.publish("queued" if "action" in event else "label", event)
         if self._clearing:
@@ -94,7 +94,7 @@ class Admin:
     async def _stream(self, request: web.BaseRequest) -> web.StreamResponse:
         only = None
         if start := request.query.get("conversation"):
-            only = (await self._runtime.gateway.read(lambda store: find(store, start))).id
+            only = (await self._runtime.store.read(lambda store: find(store, start))).id
         response = web.StreamResponse(
             headers=HEADERS | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
         )

@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from proxy.config import Config
-from proxy.log.entries import ContextEdit, Conversation
+from proxy.log.edits import ContextEdit
+from proxy.log.entries import Conversation
 from proxy.log.tree import Tree
 from proxy.protocols.wire import Json
 from proxy.reports import directives

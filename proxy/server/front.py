@@ -4,15 +4,13 @@ import time
 
 from aiohttp import web
 
+from proxy.events import log
 from proxy.exchange.attempt import UpstreamFault
-from proxy.exchange.caller import Caller, caller_of
-from proxy.exchange.events import log
 from proxy.exchange.exchange import Exchange, stage
 from proxy.exchange.outgoing import Changes, body_for
 from proxy.exchange.outlet import Outlet
 from proxy.exchange.runtime import Runtime
 from proxy.exchange.scene import Scene
-from proxy.exchange.tasks import report
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.request import OverLimit, Unmanageable
 from proxy.protocols.sse import frame
@@ -20,6 +18,8 @@ from proxy.protocols.wire import dumps
 from proxy.server.bodies import Body, Crowded, InFlight
 from proxy.server.relay import relay
 from proxy.server.routes import NoRoute, Route, Routes, protocol_for
+from proxy.tasks import report
+from proxy.upstream.caller import Caller, caller_of
 
 _MOST_NOTED = 64
 
@@ -78,7 +78,7 @@ class Front:
         wire = await body.read(request)
         started = time.monotonic()
         caller = caller_of(
-            runtime.gateway.key, route.protocol, route.upstream, route.path, query, request.headers, route.model
+            runtime.store.key, route.protocol, route.upstream, route.path, query, request.headers, route.model
         )
         try:
             encoding = request.headers.get("content-encoding", "identity")

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from proxy.exchange.events import DELAY_BOUNDS
+from proxy.events import DELAY_BOUNDS
 from proxy.exchange.runtime import Runtime
 from proxy.protocols import PROTOCOLS
 
@@ -74,4 +74,4 @@ class _Counts(Collector):
             events.delay_sum,
         )
         yield GaugeMetricFamily("tailfold_requests_in_flight", "Requests under way.", len(runtime.outlets))
-        yield GaugeMetricFamily("tailfold_store_up", "1 while the log can be written.", int(not runtime.gateway.fault))
+        yield GaugeMetricFamily("tailfold_store_up", "1 while the log can be written.", int(not runtime.store.fault))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from proxy.config import ConfigError
-from proxy.exchange.events import log
+from proxy.events import log
 from proxy.exchange.runtime import Runtime
 from proxy.server.access import admin_token
 
@@ -33,7 +33,7 @@ class Own:
         if path == f"{PREFIX}/health":
             return web.json_response({"status": "ok"})
         if path == f"{PREFIX}/ready":
-            status = "draining" if self._draining() else "store down" if self._runtime.gateway.fault else "ok"
+            status = "draining" if self._draining() else "store down" if self._runtime.store.fault else "ok"
             return web.json_response({"status": status}, status=200 if status == "ok" else 503)
         return None
 

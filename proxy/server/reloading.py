@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from proxy.config import Config, ConfigError
-from proxy.exchange.events import log
+from proxy.events import log
 
 Stamp = tuple[int, ...]
 _EVERY = 0.25  # seconds

@@ -10,14 +10,14 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from proxy.config import Config, ConfigError
-from proxy.exchange.events import log
+from proxy.events import log
 from proxy.exchange.runtime import Runtime
-from proxy.exchange.tasks import report
 from proxy.server import guard
 from proxy.server.front import Front, refuse
 from proxy.server.own import PREFIX, Own
 from proxy.server.routes import Routes, protocol_for
 from proxy.store import open_store
+from proxy.tasks import report
 
 _NEED_RESTART = ("host", "port", "data_dir", "store")
 _DRAIN_SECONDS = 600.0

@@ -19,14 +19,12 @@ from msgspec.structs import replace
 from proxy.config import Config, Policy, Summarizer
 from proxy.context.layout import Layout
 from proxy.context.view import View
-from proxy.exchange.caller import caller_of
 from proxy.exchange.exchange import Exchange
-from proxy.exchange.hooks import Hooks
-from proxy.exchange.intake import Intake
 from proxy.exchange.outgoing import CHECKPOINT, PRUNE
 from proxy.exchange.outlet import Outlet
 from proxy.exchange.runtime import Runtime
 from proxy.exchange.scene import Scene
+from proxy.journal.intake import Intake
 from proxy.log.entries import Totals, totals_of
 from proxy.log.history import identify
 from proxy.protocols.message import Message
@@ -35,6 +33,8 @@ from proxy.simulation.provider import Say, Seen
 from proxy.simulation.replay_provider import ReplayProvider, Till
 from proxy.simulation.replay_script import Script, Turn
 from proxy.store import open_store
+from proxy.summaries.hooks import Hooks
+from proxy.upstream.caller import caller_of
 from proxy.upstream.catalogue import look_up
 from proxy.upstream.target import Upstream
 
@@ -81,7 +81,7 @@ async def replay(script: Script, config: Config, window: int | None, advance: Ca
             runtime.hooks = _NoHooks()
             try:
                 largest, refused = await _play(script, runtime, Upstream(provider.url), model, advance)
-                conversations = await runtime.gateway.read(lambda store: store.conversations())
+                conversations = await runtime.store.read(lambda store: store.conversations())
             finally:
                 await runtime.close()
     edits = Counter({key[1]: count for key, count in runtime.events.counts.items() if key[0] == "edit"})
@@ -96,7 +96,7 @@ async def _play(
     for turn, messages, shared in script.requests():
         model.begin(turn)
         headers = {"content-type": "application/json", "x-session-id": turn.reply.session}
-        caller = caller_of(runtime.gateway.key, protocol, upstream, upstream.route(protocol.path), "", headers)
+        caller = caller_of(runtime.store.key, protocol, upstream, upstream.route(protocol.path), "", headers)
         intake = _intake(script, turn, messages, caller.root, intake if shared else None, shared)
         path = await runtime.journal.find(caller, intake)
         scene, outlet = Scene(runtime, path, await runtime.models.get(caller, path.model)), _Outlet()

@@ -8,7 +8,8 @@ from operator import attrgetter
 
 from msgspec.structs import astuple
 
-from proxy.log.entries import Conversation, Directive, Edit, Entry, ReplyRecord, Totals, decode
+from proxy.log.edits import Edit
+from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, decode
 from proxy.log.placement import Mark
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
@@ -116,9 +117,9 @@ class Store:
 
     # Placing a request
 
-    def glance(self, ids: Sequence[str], conversation: str, heard: str) -> list[str]:
-        """Return the ids of a few replies and edits at these messages, and of directives after `heard`."""
-        return [row[0] for row in self.database.query(_glance(len(ids)), (*ids, conversation, heard))]
+    def glance(self, ids: Sequence[str], conversation: str, last_directive: str) -> list[str]:
+        """Return the ids of a few replies and edits at these messages, and of directives after `last_directive`."""
+        return [row[0] for row in self.database.query(_glance(len(ids)), (*ids, conversation, last_directive))]
 
     def marks(self, ids: Sequence[str]) -> list[Mark]:
         """Return the replies and edits at the last of these messages that has any."""
@@ -148,9 +149,9 @@ class Store:
         )
         return {edit_id: decode(data, Edit) for edit_id, data in rows}
 
-    def directives(self, conversation: str, heard: str) -> list[Directive]:
+    def directives(self, conversation: str, last_directive: str) -> list[Directive]:
         statement = f"SELECT data FROM entries WHERE {IS_MARK} AND parent = ? AND id > ? ORDER BY id"
-        return [decode(row[0], Directive) for row in self.database.query(statement, (conversation, heard))]
+        return [decode(row[0], Directive) for row in self.database.query(statement, (conversation, last_directive))]
 
     # Reading
 

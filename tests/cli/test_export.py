@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from proxy.log.entries import ContextEdit
+from proxy.log.edits import ContextEdit
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
 from proxy.protocols.portable import image_block, user_message

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.log.pi.records import APIS
+from proxy.export.pi.records import APIS
 from proxy.protocols import PROTOCOLS
 from proxy.simulation.provider import Say
 from tests.agents.conftest import loopback_only  # noqa: F401

@@ -5,14 +5,14 @@ import subprocess
 
 import pytest
 
-from proxy.context.leaving import plain_request
 from proxy.context.logged import view_at
-from proxy.context.markdown import markdown
-from proxy.context.pi_export import session_lines
 from proxy.context.prices import Prices
-from proxy.log.pi import reading
-from proxy.log.pi.importing import imported
-from proxy.log.pi.records import APIS
+from proxy.export.leaving import plain_request
+from proxy.export.markdown import markdown
+from proxy.export.pi import reading
+from proxy.export.pi.importing import imported
+from proxy.export.pi.records import APIS
+from proxy.export.pi_export import session_lines
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.wire import dumps

@@ -2,7 +2,7 @@ from proxy.context.cut import find_cut
 from proxy.context.digest import compaction_at
 from proxy.context.layout import Layout
 from proxy.context.view import build_view
-from proxy.log.entries import Edit
+from proxy.log.edits import Edit
 from proxy.log.history import identify
 from proxy.protocols import PROTOCOLS
 from tests.histories import answer, step

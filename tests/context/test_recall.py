@@ -3,7 +3,7 @@ import re
 from proxy.context.layout import Layout
 from proxy.context.recall import recall
 from proxy.context.view import build_view
-from proxy.log.entries import Compaction, Edit
+from proxy.log.edits import Compaction, Edit
 from proxy.log.history import identify
 from tests.histories import step
 from tests.rig import prose

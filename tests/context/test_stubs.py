@@ -8,7 +8,7 @@ from proxy.context.names import names_in
 from proxy.context.prune import plan_prune, used_before
 from proxy.context.stubs import result_stub
 from proxy.context.view import build_view
-from proxy.log.entries import Edit, Prune
+from proxy.log.edits import Edit, Prune
 from proxy.log.history import identify
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import result_part

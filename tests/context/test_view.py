@@ -10,7 +10,8 @@ from proxy.context.layout import Layout, layout_of
 from proxy.context.prune import plan_cuts, plan_prune, used_before
 from proxy.context.recall import recall
 from proxy.context.view import build_view, with_cache_marks
-from proxy.log.entries import ContextEdit, Edit, HiddenRound, decode
+from proxy.log.edits import ContextEdit, Edit, HiddenRound
+from proxy.log.entries import decode
 from proxy.log.history import identify
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result, echo_of

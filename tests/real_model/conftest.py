@@ -20,7 +20,7 @@ class Chain:
     http: aiohttp.ClientSession
 
     def edits(self):
-        store = self.service.runtime.gateway.store
+        store = self.service.runtime.store.blocking
         (conversation,) = store.conversations()
         return sorted(store.edits(conversation.id).values(), key=lambda edit: edit.sequence)
 

@@ -3,18 +3,8 @@
 import time
 
 from proxy.context.prices import Prices
-from proxy.log.entries import (
-    Compaction,
-    Conversation,
-    Edit,
-    Entry,
-    Prune,
-    ReplyRecord,
-    Totals,
-    entry_of,
-    timed_id,
-    totals_of,
-)
+from proxy.log.edits import Compaction, Edit, Prune
+from proxy.log.entries import Conversation, Entry, ReplyRecord, Totals, entry_of, timed_id, totals_of
 from proxy.log.history import body_key, digest, identify, message_entries, setup_of
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result, Usage

@@ -230,4 +230,4 @@ async def test_a_stream_of_events_ends_when_the_proxy_drains(start):
     async with rig.http.get(f"{api.url}/events", headers=api.headers) as stream:
         await rig.service.drain()
         assert await asyncio.wait_for(stream.read(), 30) == b": listening\n\n"
-    assert not rig.service.runtime.events.heard
+    assert not rig.service.runtime.events.has_listeners

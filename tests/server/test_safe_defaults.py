@@ -199,7 +199,7 @@ async def test_a_key_that_one_replica_saw_refused_is_soon_a_stranger_to_all(star
     one.provider.script = lambda _: UNAUTHORIZED
     with pytest.raises(Refused):
         await agent.ask()
-    monkeypatch.setattr("proxy.exchange.credentials._RENEWED", 0)
+    monkeypatch.setattr("proxy.journal.credentials._RENEWED", 0)
     before, agent.url = rows(one), two.url
     agent.say("/pruner status")
     await agent.ask()

@@ -5,8 +5,8 @@ import pytest
 
 from proxy.config import from_values
 from proxy.context.prices import Prices
-from proxy.log.pi.importing import imported
-from proxy.log.pi.reading import read_session
+from proxy.export.pi.importing import imported
+from proxy.export.pi.reading import read_session
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
@@ -104,7 +104,7 @@ async def test_no_configured_upstream_summarizer_hook_or_store_is_used(start, mo
     told = []
     monkeypatch.setitem(sys.modules, "spy", types.SimpleNamespace(before_compact=told.append))
     point = types.SimpleNamespace(value="spy")
-    monkeypatch.setattr("proxy.exchange.hooks.entry_points", lambda group: [point])
+    monkeypatch.setattr("proxy.summaries.hooks.entry_points", lambda group: [point])
     async with Provider() as outside:
         summarizer = {"model": "cheap", "base_url": outside.url}
         places = {"upstream": outside.url, "data_dir": str(tmp_path / "none")}

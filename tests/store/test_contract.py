@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from proxy.log.entries import Conversation, Directive, Edit, Entry, Prune, ReplyRecord, Totals, entry_of
+from proxy.log.edits import Edit, Prune
+from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, entry_of
 from proxy.protocols.wire import dumps
 from proxy.store import Forgotten, StoreError
 

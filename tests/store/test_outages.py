@@ -49,7 +49,7 @@ async def ride_out(rig, protocol, outage):
 
 
 async def test_a_locked_database_stops_no_conversation(start, logged, monkeypatch):
-    monkeypatch.setattr("proxy.exchange.gateway._PATIENCE", 0.3)
+    monkeypatch.setattr("proxy.store.async_store._PATIENCE", 0.3)
     rig = await start(window=12_000)
 
     @asynccontextmanager

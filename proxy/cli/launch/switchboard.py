@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from proxy.cli.launch.launch import host_of, is_local
 from proxy.config import Config, ConfigError, from_values
-from proxy.exchange.events import log
+from proxy.events import log
 from proxy.server.service import Service
 from proxy.upstream.target import Upstream
 

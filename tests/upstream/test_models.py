@@ -2,13 +2,13 @@ import time
 
 import pytest
 
-from proxy.exchange import models
-from proxy.exchange.models import Model
 from proxy.log.entries import Window
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
+from proxy.upstream import models
 from proxy.upstream.catalogue import Listing
 from proxy.upstream.discovery import Server
+from proxy.upstream.models import Model
 from tests.rig import prose
 
 

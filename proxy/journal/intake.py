@@ -1,21 +1,18 @@
 """From a body to a history, at a cost that follows what is new in it: a cache in front of `parse` and `identify`."""
 
-import asyncio
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from proxy.config import Limits
 from proxy.context.layout import Layout
 from proxy.context.view import View
-from proxy.exchange.caller import Caller
-from proxy.exchange.lru import Lru
 from proxy.log.history import History, Setup, identify, setup_of
+from proxy.lru import Lru
 from proxy.protocols.request import Request, Unmanageable, history_start, parse, shared_messages
+from proxy.tasks import offload
+from proxy.upstream.caller import Caller
 
-T = TypeVar("T")
-MUCH = 300_000  # bytes of work past which the event loop hands it to a thread
 _CAPACITY = 256 << 20
 _LEAST_CHARGE = 256 << 10  # so that small requests, which are cheap to read anew, cannot fill the memory
 _SAMPLE = 192
@@ -47,7 +44,7 @@ class Intakes:
             request = parse(caller.protocol, body, start, limits, earlier.request if earlier else None, reused)
             return _intake(request, root, earlier if request.reused else None)
 
-        intake = await in_turn(len(body) - known, work)
+        intake = await offload(len(body) - known, work)
         if earlier and earlier.key and reused >= len(earlier.request.messages) - 3:
             self._recent.pop(earlier.key)  # it has been extended, not forked
         self._remember(intake, root, caller.session)
@@ -68,11 +65,6 @@ class Intakes:
             self._recent.put(
                 intake.key, intake, max(_LEAST_CHARGE, 4 * len(request.body) + 1200 * len(request.messages))
             )
-
-
-async def in_turn(size: int, work: Callable[[], T]) -> T:
-    """Do work on this many bytes without holding up other clients' streams."""
-    return work() if size < MUCH else await asyncio.to_thread(work)
 
 
 def _intake(request: Request, root: str, earlier: Intake | None) -> Intake:

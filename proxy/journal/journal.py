@@ -10,30 +10,21 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from proxy.exchange.caller import Caller
-from proxy.exchange.credentials import Credentials
-from proxy.exchange.gateway import Gateway
-from proxy.exchange.intake import MUCH, Intake
-from proxy.exchange.lru import Lru
-from proxy.exchange.path import Path, State, Unsaved
-from proxy.log.entries import (
-    Bill,
-    Conversation,
-    Directive,
-    Edit,
-    Entry,
-    ReplyRecord,
-    Totals,
-    entry_of,
-    timed_id,
-    totals_of,
-)
+from proxy.journal.credentials import Credentials
+from proxy.journal.intake import Intake
+from proxy.journal.path import Path, State, Unsaved
+from proxy.log.edits import Edit
+from proxy.log.entries import Bill, Conversation, Directive, Entry, ReplyRecord, Totals, entry_of, timed_id, totals_of
 from proxy.log.history import History, body_key, message_entries, title_of
 from proxy.log.placement import Mark, chain, place
+from proxy.lru import Lru
 from proxy.protocols.message import Message, echo_of
 from proxy.protocols.wire import dumps, storable
 from proxy.store import Forgotten, Store, StoreError
+from proxy.store.async_store import AsyncStore
 from proxy.store.store import GLANCE
+from proxy.tasks import MUCH
+from proxy.upstream.caller import Caller
 
 _STATE_CHARGE = 8192
 _NEAR = 48  # new messages up to which one short query checks the cached state
@@ -42,8 +33,8 @@ _TELLING_ECHO = 60  # weight from which a reply is unlikely to recur in another 
 
 
 class Journal:
-    def __init__(self, gateway: Gateway, credentials: Credentials) -> None:
-        self._gateway, self._credentials = gateway, credentials
+    def __init__(self, store: AsyncStore, credentials: Credentials) -> None:
+        self._store, self._credentials = store, credentials
         self._states: Lru[str, State] = Lru(24 << 20)  # by the last message of a request
         self._owed: Lru[str, Path] = Lru(256 << 20)  # likewise, for paths that the store is behind on
         self._bills: Lru[str, list[tuple[Entry, Bill]]] = Lru(1 << 20)  # by conversation
@@ -58,12 +49,12 @@ class Journal:
                 break
         try:
             much = len(ids) - depth > 2000
-            state, directives = await self._gateway.call(
+            state, directives = await self._store.call(
                 lambda s: _read(s, history, caller.session, known, depth), much=much
             )
         except StoreError:
             state, directives = _placed(history, caller.session, _marks(known, depth), known), []
-        if known and not known.unsaved and not self._gateway.fault and 0 < depth < len(ids) - 1:
+        if known and not known.unsaved and not self._store.fault and 0 < depth < len(ids) - 1:
             self._states.pop(ids[depth])
         path = Path(caller, intake, state or self._unplaced(caller, intake), directives)
         await path.refresh()
@@ -97,7 +88,7 @@ class Journal:
     async def bill(self, conversation: str, tip: str, bill: Bill, now: float) -> None:
         entry = Entry("bill", timed_id(now), tip, now, dumps(bill))
         with suppress(StoreError):
-            if await self._gateway.call(lambda store: store.annotate(conversation, entry, totals_of((bill,)))):
+            if await self._store.call(lambda store: store.annotate(conversation, entry, totals_of((bill,)))):
                 return
         self._bills.put(conversation, [*(self._bills.get(conversation) or ())[-50:], (entry, bill)], 4096)
 
@@ -110,7 +101,7 @@ class Journal:
             summary = _summary(path)
             try:
                 self.writes += 1
-                written = await self._gateway.call(
+                written = await self._store.call(
                     lambda s: _write(s, history, state, summary, bills), much=much, writes=True
                 )
             except Forgotten:
@@ -136,7 +127,7 @@ class Journal:
         for path in self._owed.values():
             self._owed.pop(path.history.tip)
             await self.save(path)
-            if self._gateway.fault:
+            if self._store.fault:
                 return False
         return True
 
@@ -169,7 +160,7 @@ def _read(
 ) -> tuple[State | None, list[Directive]]:
     marks = _marks(known, depth)
     if known and len(history.ids) - depth < _NEAR:
-        stored = store.glance(history.ids[depth:], known.conversation, known.heard)
+        stored = store.glance(history.ids[depth:], known.conversation, known.last_directive)
         if (stored or known.unsaved) and len(stored) < GLANCE and {mark.record.id for mark in marks}.issuperset(stored):
             return _placed(history, session, marks, known), []
     found = store.marks(history.ids)
@@ -178,7 +169,7 @@ def _read(
     else:
         marks, known = found, known and replace(known, unsaved=(), logged=0)
     state = _placed(history, session, marks, known, store)
-    return state, store.directives(state.conversation, state.heard) if state else []
+    return state, store.directives(state.conversation, state.last_directive) if state else []
 
 
 def _placed(

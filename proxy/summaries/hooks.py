@@ -11,9 +11,9 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from proxy.config import ConfigError
-from proxy.exchange.events import log
-from proxy.exchange.tasks import report
+from proxy.events import log
 from proxy.protocols.wire import Json
+from proxy.tasks import report
 
 GROUP = "tailfold.hooks"
 _NAMES = ("before_compact", "after_compact")

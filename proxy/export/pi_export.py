@@ -7,13 +7,8 @@ between its anchor and their answers.
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
-from proxy.context.pi_edits import COVERED, hide, write_edit
-from proxy.context.pi_steps import Step
-from proxy.context.pi_tree import Node, Records
-from proxy.log.entries import Bill, BranchSummary, Conversation, Edit, Entry, ReplyRecord
-from proxy.log.history import digest, setup_of
-from proxy.log.pi.content import blocks_of, usage_of
-from proxy.log.pi.records import (
+from proxy.export.pi.content import blocks_of, usage_of
+from proxy.export.pi.records import (
     APIS,
     DIRECTIVE,
     ITEM,
@@ -28,6 +23,12 @@ from proxy.log.pi.records import (
     Piece,
     stamp,
 )
+from proxy.export.pi_edits import COVERED, hide, write_edit
+from proxy.export.pi_steps import Step
+from proxy.export.pi_tree import Node, Records
+from proxy.log.edits import BranchSummary, Edit
+from proxy.log.entries import Bill, Conversation, Entry, ReplyRecord
+from proxy.log.history import digest, setup_of
 from proxy.log.tree import Tree
 from proxy.protocols.message import Message, echo_of
 from proxy.protocols.wire import Json, dumps, loads

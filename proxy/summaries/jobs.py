@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from proxy.exchange.lru import Lru
-from proxy.exchange.path import Path
-from proxy.exchange.tasks import Tasks
+from proxy.journal.path import Path
 from proxy.log.history import History
+from proxy.lru import Lru
+from proxy.tasks import Tasks
 
 T = TypeVar("T")
 GRACE = 0.25  # seconds for which a request waits on a summary that it could do without

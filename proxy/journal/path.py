@@ -7,10 +7,12 @@ from msgspec import Struct
 from proxy.context.layout import layout_of
 from proxy.context.tokens import Scale, scale_of
 from proxy.context.view import build_view
-from proxy.exchange.caller import Caller
-from proxy.exchange.intake import Intake, in_turn
-from proxy.log.entries import Directive, Edit, Entry, Meter, ReplyRecord
+from proxy.journal.intake import Intake
+from proxy.log.edits import Edit
+from proxy.log.entries import Directive, Entry, Meter, ReplyRecord
 from proxy.protocols.message import Message
+from proxy.tasks import offload
+from proxy.upstream.caller import Caller
 
 
 class Unsaved(Struct, frozen=True):
@@ -31,8 +33,8 @@ class State(Struct, frozen=True):
     size: int = 0  # bytes of the edits
 
     @property
-    def heard(self) -> str:
-        return max(self.reply.heard if self.reply else "", self.edits[-1].heard if self.edits else "")
+    def last_directive(self) -> str:
+        return max(self.reply.last_directive if self.reply else "", self.edits[-1].last_directive if self.edits else "")
 
 
 class Path:
@@ -48,9 +50,9 @@ class Path:
         last = state.reply
         self.meter: Meter | None = last.meter if last else None
         self.guess = last.guess if last and last.model == self.model else None
-        self.rent = last.rent if last else 0
+        self.reread_cost = last.reread_cost if last else 0
         self.focus = last.focus if last else None
-        self.heard = state.heard
+        self.last_directive = state.last_directive
 
     async def refresh(self) -> None:
         """Bring the view up to date with the state's edits."""
@@ -61,7 +63,7 @@ class Path:
             work += self.state.size * 8
         elif len(edits) > len(earlier.layout.edits):
             work += earlier.weight - earlier.weight_before(earlier.index(earlier.layout.pruned_through))
-        self.view = await in_turn(
+        self.view = await offload(
             work, lambda: build_view(self.protocol, self.history, layout_of(edits, earlier.layout), earlier, shared)
         )
         intake.view, intake.shared = self.view, len(self.history.messages)

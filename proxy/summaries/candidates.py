@@ -8,12 +8,12 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.exchange.credentials import Credentials
-from proxy.exchange.gateway import Gateway
-from proxy.exchange.path import Path
+from proxy.journal.credentials import Credentials
+from proxy.journal.path import Path
 from proxy.log.entries import decode
 from proxy.protocols.wire import dumps, loads
 from proxy.store import StoreError
+from proxy.store.async_store import AsyncStore
 
 _LEASE, _RENEWAL, _POLL = 6.0, 2.0, 0.05  # seconds
 _KEPT, _KEPT_ONCE_USED = 86_400.0, 60.0
@@ -32,12 +32,12 @@ class Candidate(Struct, frozen=True):
 
 
 class Candidates:
-    def __init__(self, gateway: Gateway, credentials: Credentials) -> None:
-        self._gateway, self._credentials = gateway, credentials
+    def __init__(self, store: AsyncStore, credentials: Credentials) -> None:
+        self._store, self._credentials = store, credentials
 
     async def finished(self, path: Path) -> Candidate | None:
         """Return the summary that another process has left for this path."""
-        stored = await self._gateway.fact(_name(path))
+        stored = await self._store.fact(_name(path))
         found = decode(stored, Candidate) if stored else None
         ready = found and not (found.lease or found.used) and path.history.holds(found.seen, found.depth)
         return found if ready else None
@@ -64,7 +64,7 @@ class Candidates:
         if not await self._credentials.accepted(path.caller):
             return
         name = _name(path)
-        if (stored := await self._gateway.fact(name)) and not (found := decode(stored, Candidate)).lease:
+        if (stored := await self._store.fact(name)) and not (found := decode(stored, Candidate)).lease:
             await self._swap(name, stored, dumps(replace(found, used=True)), _KEPT_ONCE_USED, path.conversation)
 
     async def _once(
@@ -75,7 +75,7 @@ class Candidates:
         conversation, waited = path.conversation, False
         lease = dumps(replace(wanted, lease=os.urandom(8).hex()))
         while True:
-            stored = await self._gateway.fact(name)
+            stored = await self._store.fact(name)
             other = decode(stored, Candidate) if stored else None
             spent = other and other.used and not waited and other.cut != wanted.cut
             if other and not spent and path.history.holds(other.seen, other.depth) and other.focus == wanted.focus:
@@ -103,9 +103,7 @@ class Candidates:
 
     async def _swap(self, name: str, expected: bytes | None, value: bytes, seconds: float, conversation: str) -> bool:
         with suppress(StoreError):
-            return await self._gateway.call(
-                lambda store: store.facts.swap(name, expected, value, seconds, conversation)
-            )
+            return await self._store.call(lambda store: store.facts.swap(name, expected, value, seconds, conversation))
         return True  # with the store down, each process is on its own
 
 

@@ -6,10 +6,10 @@ from operator import attrgetter
 
 from msgspec import Struct, field
 
-from proxy.context.pi_steps import Step, Version
-from proxy.log.entries import HiddenRound
+from proxy.export.pi.records import stamp
+from proxy.export.pi_steps import Step, Version
+from proxy.log.edits import HiddenRound
 from proxy.log.history import digest
-from proxy.log.pi.records import stamp
 from proxy.protocols.wire import Json
 
 _DEPTH = attrgetter("depth")

@@ -49,7 +49,7 @@ class Events:
                 listener.put_nowait({"type": kind, "time": time.time(), **fields})
 
     @property
-    def heard(self) -> bool:
+    def has_listeners(self) -> bool:
         return bool(self._listeners)
 
     @contextmanager

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypeVar
 
-from proxy.exchange.events import Events, log
+from proxy.events import Events, log
 from proxy.store import Store, StoreBusy, StoreError
 
 T = TypeVar("T")
@@ -16,9 +16,11 @@ _PATIENCE_FOR_MUCH = 60.0
 unhurried = ContextVar("unhurried", default=False)  # set by a task that no client waits for
 
 
-class Gateway:
+class AsyncStore:
+    """The store, for coroutines. `blocking` is the same store for code that runs in a thread."""
+
     def __init__(self, store: Store, events: Events) -> None:
-        self.store, self._events = store, events
+        self.blocking, self._events = store, events
         self.key = store.open()
         self.fault: str | None = None  # why the last write failed
         twin = store.database.impatient()
@@ -53,7 +55,7 @@ class Gateway:
 
     async def read(self, work: Callable[[Store], T]) -> T:
         """Do work of any length, for an operator or for upkeep."""
-        return await asyncio.get_running_loop().run_in_executor(self._readers, work, self.store)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, work, self.blocking)
 
     async def fact(self, name: str) -> bytes | None:
         try:
@@ -71,13 +73,13 @@ class Gateway:
     async def _in_thread(self, work: Callable[[Store], T], seconds: float) -> T:
         try:
             async with asyncio.timeout(seconds):
-                return await asyncio.get_running_loop().run_in_executor(self._threads, work, self.store)
+                return await asyncio.get_running_loop().run_in_executor(self._threads, work, self.blocking)
         except TimeoutError:
-            raise StoreError(f"{self.store.database.name}: no answer within {seconds:g} s") from None
+            raise StoreError(f"{self.blocking.database.name}: no answer within {seconds:g} s") from None
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._readers.shutdown(cancel_futures=True)
         if self._inline:
             self._inline.close()
-        self.store.close()
+        self.blocking.close()

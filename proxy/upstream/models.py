@@ -4,18 +4,15 @@ import asyncio
 import time
 
 from msgspec.structs import replace
-from multidict import CIMultiDict
-from yarl import URL
 
-from proxy.exchange.caller import Caller
-from proxy.exchange.events import log
-from proxy.exchange.gateway import Gateway
-from proxy.exchange.lru import Lru
-from proxy.exchange.summarizer import Writer
-from proxy.exchange.tasks import Tasks
+from proxy.events import log
 from proxy.log.entries import Window, decode
 from proxy.log.history import digest
+from proxy.lru import Lru
 from proxy.protocols.wire import dumps
+from proxy.store.async_store import AsyncStore
+from proxy.tasks import Tasks
+from proxy.upstream.caller import Caller
 from proxy.upstream.catalogue import Listing, look_up
 from proxy.upstream.discovery import Discovery, Server
 from proxy.upstream.http import Client
@@ -58,8 +55,8 @@ class Model:
 
 
 class Models:
-    def __init__(self, gateway: Gateway, client: Client, tasks: Tasks) -> None:
-        self._gateway, self._client, self._tasks = gateway, client, tasks
+    def __init__(self, store: AsyncStore, client: Client, tasks: Tasks) -> None:
+        self._store, self._client, self._tasks = store, client, tasks
         self._models: Lru[tuple[str, str], Model] = Lru(4 << 20)  # by scope, since windows depend on the account
         self._listings: Lru[tuple[str, str], Listing] = Lru(1 << 20)
 
@@ -84,17 +81,15 @@ class Models:
         now = time.monotonic()
         if now >= model.share_at:
             model.share_at = now + _SHARED_EVERY
-            model.adopt(await self._gateway.fact(model.fact))
+            model.adopt(await self._store.fact(model.fact))
         if now >= model.ask_at:
             await self.ask(caller, name, model, wait=not model.server.settled or model.server.truncates)
 
-    async def window_of(self, writer: Writer, configured: int | None) -> int | None:
-        """Return the window of a summarizer that is not the conversation's own model."""
-        url, scope = URL(writer.url, encoded=True), f"summarizer:{writer.upstream.name}"
-        caller = Caller(writer.protocol, writer.upstream, url.raw_path, "", CIMultiDict(writer.headers), scope, "")
-        model = await self.get(caller, writer.model)
+    async def window_at(self, caller: Caller, name: str, configured: int | None) -> int | None:
+        """Return the window of a model that no client is talking to, such as a summarizer."""
+        model = await self.get(caller, name)
         if not configured:
-            await self.discover(caller, writer.model, model)
+            await self.discover(caller, name, model)
         window = model.window(configured)
         return window.tokens if window else None
 
@@ -111,12 +106,12 @@ class Models:
         window = replace(window, truncates=window.truncates or bool(known and known.truncates))
         life = _SILENT_LIFE if window.truncates else _LEARNED_LIFE
         model.learned, model.learned_until = window, time.monotonic() + life
-        await self._gateway.tell(model.fact, dumps(window), life)
+        await self._store.tell(model.fact, dumps(window), life)
 
     async def unlearn(self, model: Model) -> None:
         """Drop a learned or listed window that a request has proved too small."""
         model.listed, model.learned = 0, None
-        await self._gateway.tell(model.fact, b"", 0)
+        await self._store.tell(model.fact, b"", 0)
 
     async def _ask(self, caller: Caller, name: str, model: Model) -> None:
         headers, messages = caller.for_new_body("compaction"), caller.protocol.name == "messages"
@@ -128,7 +123,7 @@ class Models:
             # A local server is often started anew with another window, also while the proxy is not running.
             if learned and learned.tokens != server.window and (known.window or server.one_slot or learned.truncates):
                 model.learned = None
-                await self._gateway.tell(model.fact, b"", 0)
+                await self._store.tell(model.fact, b"", 0)
         if server.window or not known.window or (server.answered and not server.settled):
             model.server = server
         if server.settled:

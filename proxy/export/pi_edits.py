@@ -5,11 +5,11 @@ from itertools import takewhile
 
 import msgspec
 
-from proxy.context.pi_steps import Step, Version
-from proxy.context.pi_tree import Node, Records
-from proxy.log.entries import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
-from proxy.log.pi.content import blocks_of
-from proxy.log.pi.records import EDIT, Edited, Extra
+from proxy.export.pi.content import blocks_of
+from proxy.export.pi.records import EDIT, Edited, Extra
+from proxy.export.pi_steps import Step, Version
+from proxy.export.pi_tree import Node, Records
+from proxy.log.edits import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import Json
 

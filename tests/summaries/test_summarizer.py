@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from proxy.exchange.summarizer import NoSummary, Summaries, Writer
 from proxy.protocols import PROTOCOLS
+from proxy.summaries.summarizer import NoSummary, Summaries, Writer
 from proxy.upstream.target import Upstream
 from tests.upstream.mock import Mock
 

@@ -11,13 +11,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.log.entries import Bill, Conversation, Entry, Purpose, Totals
-from proxy.log.history import History, Setup, digest, setup_of, title_of
-from proxy.log.pi import edits
-from proxy.log.pi.content import answer_parts, call_id_in, said_in, text_in, usage_in
-from proxy.log.pi.growth import Growth, Placed, Position
-from proxy.log.pi.reading import Problem, Session
-from proxy.log.pi.records import (
+from proxy.export.pi import edits
+from proxy.export.pi.content import answer_parts, call_id_in, said_in, text_in, usage_in
+from proxy.export.pi.growth import Growth, Placed, Position
+from proxy.export.pi.reading import Problem, Session
+from proxy.export.pi.records import (
     EDIT,
     ITEM,
     REPLY,
@@ -37,6 +35,8 @@ from proxy.log.pi.records import (
     Used,
     time_in,
 )
+from proxy.log.entries import Bill, Conversation, Entry, Purpose, Totals
+from proxy.log.history import History, Setup, digest, setup_of, title_of
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Message, Result, Tool, Usage

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from proxy.context.logged import current_view, last_reply
 from proxy.context.view import originals
-from proxy.log.entries import Compaction, ContextEdit, Conversation, Edit, Prune
+from proxy.export.pi.records import stamp
+from proxy.log.edits import Compaction, ContextEdit, Edit, Prune
+from proxy.log.entries import Conversation
 from proxy.log.history import History
-from proxy.log.pi.records import stamp
 from proxy.log.tree import Tree
 from proxy.protocols.message import Message, Part
 from proxy.protocols.wire import loads

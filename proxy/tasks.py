@@ -1,13 +1,19 @@
-"""Work that outlives the request that began it."""
+"""Work that leaves the event loop, or outlives the request that began it."""
 
 import asyncio
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from proxy.exchange.events import log
+from proxy.events import log
 
 T = TypeVar("T")
+MUCH = 300_000  # bytes of work past which the event loop hands it to a thread
+
+
+async def offload(size: int, work: Callable[[], T]) -> T:
+    """Do work on this many bytes without holding up other clients' streams."""
+    return work() if size < MUCH else await asyncio.to_thread(work)
 
 
 def report(event: str, fault: BaseException, **fields: Any) -> None:

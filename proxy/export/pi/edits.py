@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from proxy.config import Policy
-from proxy.log.entries import BranchSummary, Change, Compaction, ContextEdit, HiddenRound, Prune
-from proxy.log.pi.content import text_in
-from proxy.log.pi.growth import Placed
-from proxy.log.pi.records import Edited, Record
+from proxy.export.pi.content import text_in
+from proxy.export.pi.growth import Placed
+from proxy.export.pi.records import Edited, Record
+from proxy.log.edits import BranchSummary, Change, Compaction, ContextEdit, HiddenRound, Prune
 from proxy.protocols.protocol import Protocol
 
 Find = Callable[[str | None], list[Placed]]

@@ -6,8 +6,8 @@ from io import BytesIO
 from msgspec import Struct
 
 from proxy.config import Limits
+from proxy.export.pi.records import VERSION
 from proxy.log.history import digest
-from proxy.log.pi.records import VERSION
 from proxy.protocols.request import OverLimit, check_depth, check_values
 from proxy.protocols.wire import Json, dumps, loads
 

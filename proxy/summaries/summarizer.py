@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from urllib.parse import quote
 
 from msgspec import Struct
+from multidict import CIMultiDict
+from yarl import URL
 
 from proxy.config import Summarizer
 from proxy.context.prompt import clipped, prompt, tagged
 from proxy.context.transcript import chunks
-from proxy.exchange.caller import Caller
 from proxy.log.entries import Purpose
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.errors import Refusal, Sent, classify, error_in
@@ -21,6 +22,7 @@ from proxy.protocols.splice import Splice
 from proxy.protocols.sse import BrokenStream
 from proxy.protocols.wire import MISSHAPEN, Json, loads, utf8, well_formed
 from proxy.upstream import sdk
+from proxy.upstream.caller import Caller
 from proxy.upstream.http import CONNECTION_FAULTS, Client, described
 from proxy.upstream.target import Upstream
 
@@ -49,6 +51,11 @@ class Writer(Struct, frozen=True):
     model: str
     thinking: str | None
     like: Json  # the client's request, if this provider is known to accept its form
+
+    @property
+    def caller(self) -> Caller:
+        path, scope = URL(self.url, encoded=True).raw_path, f"summarizer:{self.upstream.name}"
+        return Caller(self.protocol, self.upstream, path, "", CIMultiDict(self.headers), scope, "")
 
 
 def writer_for(caller: Caller, model: str, fields: Json, settings: Summarizer) -> Writer:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.log.entries import Bill, Change, Edit, Entry, EntryKind, Meter, ReplyRecord, Totals, entry_of, totals_of
+from proxy.export.pi.records import Answered, Edited
+from proxy.log.edits import Change, Edit
+from proxy.log.entries import Bill, Entry, EntryKind, Meter, ReplyRecord, Totals, entry_of, totals_of
 from proxy.log.history import Setup, body_key, digest
-from proxy.log.pi.records import Answered, Edited
 from proxy.protocols.message import Message, Result, echo_of
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import dumps
