@@ -1,6 +1,7 @@
 import contextlib
 import io
 import itertools
+import signal
 
 import aiohttp
 import pytest
@@ -14,6 +15,22 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+MARKED_TIMEOUT_SECONDS = 900  # a real agent's long task takes minutes on two busy cores
+
+
+def pytest_configure():
+    """`nohup` and a shell's `&` start us with signals ignored. Children would inherit that, and a test that signals
+    one would wait for ever. A handler that does nothing protects this process as well, and is not inherited."""
+    for name in ("SIGHUP", "SIGINT", "SIGQUIT"):
+        if hasattr(signal, name) and signal.getsignal(signal.Signals[name]) == signal.SIG_IGN:
+            signal.signal(signal.Signals[name], lambda *_: None)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("real") or item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(MARKED_TIMEOUT_SECONDS))
 
 
 @pytest.fixture(autouse=True)

@@ -117,7 +117,7 @@ def read(protocol, body, earlier=None):
         return [json.loads(message.raw) for message in request.messages], history.ids, setup.id, title_of(history)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @examples(700)
 @given(changes=CHANGES, splices=st.just([]) | SPLICES)
 def test_a_request_is_read_as_json_reads_it_or_left_alone(protocol, changes, splices):
@@ -142,7 +142,7 @@ def test_events_keep_every_byte_and_their_data_however_the_network_splits_them(d
     assert list(filter(None, map(payload, split))) == list(filter(None, map(payload, whole)))
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @examples(700)
 @given(changes=CHANGES, splices=st.just([]) | SPLICES)
 def test_a_stream_is_passed_on_byte_for_byte_or_called_broken(protocol, changes, splices):
@@ -154,7 +154,7 @@ def test_a_stream_is_passed_on_byte_for_byte_or_called_broken(protocol, changes,
             assert splice.finish() == data
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @examples(1500)
 @given(st.sampled_from([200, 400, 413, 429, 500]), SENTENCES, CHANGES, SPLICES, st.sampled_from([0, 1, 4096, 1 << 30]))
 def test_any_error_body_gets_a_verdict(status, sentence, changes, splices, tokens):
@@ -166,7 +166,7 @@ def test_any_error_body_gets_a_verdict(status, sentence, changes, splices, token
     assert isinstance(message_in(data), str) and isinstance(error_in(body), bool)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.parametrize("damaged", ["request", "reply"])
 async def test_no_request_and_no_reply_makes_the_proxy_fail(start, protocol, stream, damaged, logged):
     """The window is small, so that requests are pruned and compacted, and replies call served tools."""

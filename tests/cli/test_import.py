@@ -276,7 +276,7 @@ def mutated(records, pick):
     return bytes(data)
 
 
-@pytest.mark.parametrize("rounds", [40, pytest.param(1500, marks=pytest.mark.real)])
+@pytest.mark.parametrize("rounds", [40, pytest.param(1500, marks=pytest.mark.slow)])
 async def test_no_mutated_file_crashes_an_import_or_what_reads_it_afterwards(start, protocol, folder, rounds):
     rig = await start()
     await eventful(rig, protocol)

@@ -125,7 +125,7 @@ def attacks():
     yield "json_values", zstd.compress(request(CHAT, extra=b"[%s0]" % (b"[]," * 80_000_000))), "zstd"
 
 
-@pytest.mark.real
+@pytest.mark.slow
 async def test_the_default_limits_refuse_within_a_cap_on_memory_and_time(capped):
     http, served, upstream = await capped(900)
     for limit, body, encoding in attacks():
@@ -135,7 +135,7 @@ async def test_the_default_limits_refuse_within_a_cap_on_memory_and_time(capped)
     assert (await post(http, served.url, CHAT, request(CHAT)))[0] == 200
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", SHAPES)
 async def test_a_request_at_a_default_limit_is_answered_and_logged(capped, limit, tmp_path):
     http, served, upstream = await capped(3000)
@@ -145,7 +145,7 @@ async def test_a_request_at_a_default_limit_is_answered_and_logged(capped, limit
     assert "store_down" not in served.log and "unmanaged" not in served.log
 
 
-@pytest.mark.real
+@pytest.mark.slow
 async def test_the_default_for_bytes_in_flight_holds_within_a_cap_on_memory(capped):
     http, served, _ = await capped(1500)
     async with AsyncExitStack() as stack:
@@ -160,7 +160,7 @@ async def test_the_default_for_bytes_in_flight_holds_within_a_cap_on_memory(capp
         assert_refused(CHAT, await post(http, served.url, CHAT, sized(CHAT, 100 * MIB)), "in_flight_bytes", 503)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.parametrize(("more", "status"), [(-1000, 200), (1000, 502)])
 async def test_the_default_for_one_event_holds_within_a_cap_on_memory(capped, more, status):
     http, served, upstream = await capped(1200)

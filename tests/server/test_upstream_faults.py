@@ -86,7 +86,7 @@ async def test_a_broken_stream_ends_in_the_protocols_error(start, protocol, late
         await until(lambda: upstream.idle)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 async def test_the_official_sdks_raise_on_a_broken_stream(start, protocol):
     async def ask(url):
         messages = [{"role": "user", "content": "Hello."}]
@@ -164,7 +164,7 @@ async def test_a_slow_client_slows_the_upstream_and_still_gets_everything(start,
             assert await answer.read() == b"".join([*head, *[head[-1]] * written, *rest])
 
 
-@pytest.mark.real
+@pytest.mark.slow
 async def test_hundreds_of_faults_leak_no_task_socket_or_memory(start, protocol, logged):
     async with RawUpstream(None) as upstream:
         rig = await start({"upstream": upstream.url, **LIMITS})

@@ -61,7 +61,7 @@ def assert_close(outcome, bill):
 MODES = ["agent-message", "every-turn", "on-context-tag", "agentic-auto", "manual"]
 
 
-@pytest.mark.parametrize("mode", ["auto", *(pytest.param(mode, marks=pytest.mark.real) for mode in MODES)])
+@pytest.mark.parametrize("mode", ["auto", *(pytest.param(mode, marks=pytest.mark.slow) for mode in MODES)])
 async def test_a_replay_is_within_5_percent_of_a_live_run_whichever_mode_was_logged(start, protocol, mode):
     rig, bill = await live(start, protocol, mode)
     own, data, kinds = rig.tree(), exported(rig.folder), {edit.kind for edit in rig.edits()}

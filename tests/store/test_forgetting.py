@@ -149,7 +149,7 @@ def test_an_unclear_choice_is_refused(ids, age):
         command(ids, age)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 async def test_a_run_that_could_not_clear_the_files_says_so_and_the_next_one_does_it(start):
     rig = await start()
     place, (_, secret) = {"data_dir": str(rig.folder)}, await confide(rig, 2)

@@ -134,7 +134,7 @@ async def test_a_restart_of_postgresql_between_requests_goes_unnoticed(start, cl
     assert_whole(rig.store, agent)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 async def test_kills_at_random_moments_lose_no_answered_exchange(start, tmp_path):
     rig = await start({"data_dir": str(tmp_path / "unused")}, window=6000, advertised=True)
     rig.provider.script = lambda _: Say(prose(1200))

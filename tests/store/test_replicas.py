@@ -118,7 +118,7 @@ async def test_the_summary_of_a_batch_of_results_is_bought_once(fleet):
     assert set(Counter(seen.body for seen in rig.provider.seen if seen.purpose).values()) == {1}
 
 
-@pytest.mark.real
+@pytest.mark.slow
 async def test_processes_that_start_at_once_on_an_empty_store_share_it(start, place, tmp_path, connect):
     rig = await start({"data_dir": str(tmp_path / "unused")}, window=12_000)
     flags = [f"--store={place['store']}"] * bool(place["store"])
