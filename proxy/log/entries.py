@@ -12,11 +12,12 @@ from msgspec import Struct, field
 
 from proxy.log.edits import ContextEdit, Edit, Record
 from proxy.protocols.message import Stop, Usage
-from proxy.protocols.wire import dumps, loads
+from proxy.protocols.wire import dumps, fingerprint, loads, storable, utf8
 
 EntryKind = Literal["message", "aside", "setup", "reply", "output", "edit", "bill", "directive", "label", "foreign"]
 Purpose = Literal["client", "compaction", "prune", "branch"]
 T = TypeVar("T")
+_TENANT_PREFIX = 100  # characters; with a hash after them the name is still short enough to stand for itself
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -98,6 +99,9 @@ class ReplyRecord(Record, frozen=True):
     attempts: int = 1
     window: int = 0
     why: str = ""  # what was done to the view, or why nothing was
+    recalls: int = 0  # calls with which the model took text back from the log
+    repeats: int = 0  # calls that the agent made again after their result had left the view
+    error: str = ""  # the provider's message, if it refused
     # What the next request on the path carries on from:
     meter: Meter | None = None
     guess: Window | None = None  # of the window, which holds for this conversation alone
@@ -134,6 +138,8 @@ class Totals(Struct, frozen=True, gc=False):
     baseline_tokens: int = 0
     baseline_units: float = 0.0
     baseline_dollars: float = 0.0
+    recalls: int = 0
+    repeats: int = 0
 
     def __add__(self, other: "Totals") -> "Totals":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
@@ -152,7 +158,23 @@ class Conversation(Struct, frozen=True):
     messages: int
     history_tokens: int = 0
     view_tokens: int = 0
+    tenant: str = ""  # see `tenant_named`
     totals: Totals = Totals()
+
+
+def tenant_named(scope: str) -> str:
+    """Return what the log calls the tenant with this x-tailfold-scope: the value itself, if a column can hold it."""
+    if not scope or (name := storable(scope)) == scope:
+        return scope
+    return f"{name[:_TENANT_PREFIX]}~{fingerprint(utf8(scope))}"
+
+
+def totals_for(record: Edit | ReplyRecord) -> Totals:
+    """Return what a record adds to its conversation's sums."""
+    if isinstance(record, Edit):
+        return Totals(edits=1)
+    totals = totals_of(record.bills, record.baseline, requests=1)
+    return msgspec.structs.replace(totals, recalls=record.recalls, repeats=record.repeats)
 
 
 def totals_of(bills: tuple[Bill, ...], baseline: Bill | None = None, *, requests: int = 0) -> Totals:

@@ -27,7 +27,7 @@ class Database(ABC):
     types: ClassVar[dict[str, str]]  # the engine's words for {serial} and {bytes}
     faults: ClassVar[tuple[type[Exception], ...]]
     begin: ClassVar[str]
-    tuning: ClassVar[tuple[str, ...]] = ()  # statements for new tables
+    own_steps: ClassVar[dict[int, tuple[str, ...]]] = {}  # by format: what this engine adds to the steps in schema.py
     name: str  # for people; without a password
 
     def __init__(self) -> None:

@@ -25,11 +25,13 @@ class Postgres(Database):
     begin = (
         f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '1min'; SELECT pg_advisory_xact_lock_shared({_LOCK})"
     )
-    tuning = (
-        "CREATE INDEX entries_by_body ON entries (body) WHERE body IS NOT NULL",  # forgetting must not scan the log
-        # The planner's samples would keep text that has been forgotten.
-        *(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0" for table, column in _TEXTS),
-    )
+    own_steps = {  # noqa: RUF012
+        1: (
+            "CREATE INDEX entries_by_body ON entries (body) WHERE body IS NOT NULL",  # forgetting must not scan the log
+            # The planner's samples would keep text that has been forgotten.
+            *(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0" for table, column in _TEXTS),
+        ),
+    }
 
     def __init__(self, url: str) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ from operator import attrgetter
 from msgspec.structs import astuple
 
 from proxy.log.edits import Edit
-from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, decode
+from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, decode, tenant_named
 from proxy.log.placement import Mark
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
@@ -17,9 +17,12 @@ from proxy.store.database import Database, Forgotten, Row, StoreError
 from proxy.store.facts import Facts
 from proxy.store.schema import IS_MARK, SUMS, prepare
 
-_LATEST = ("model", "updated", "tip", "messages", "history_tokens", "view_tokens")
+_LATEST = ("model", "updated", "tip", "messages", "history_tokens", "view_tokens", "tenant")
+_HEADING = Conversation.__struct_fields__[:-1]
+_COLUMNS = ", ".join(_HEADING + SUMS)
 _UPSERT = (
-    f"INSERT INTO conversations VALUES ({', '.join('?' * (11 + len(SUMS)))}) ON CONFLICT (id) DO UPDATE SET "
+    f"INSERT INTO conversations ({_COLUMNS}) VALUES ({', '.join('?' * len(_HEADING + SUMS))})"
+    " ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(
         [f"{name} = excluded.{name}" for name in _LATEST]
         + [f"{name} = conversations.{name} + excluded.{name}" for name in SUMS]
@@ -34,6 +37,15 @@ _MOST_MARKS = 400  # that are weighed at one message
 _FORGOTTEN_AT_ONCE = 300  # every writer waits for each such transaction
 _UNRECLAIMED = ("unreclaimed", "unreclaimed gently")  # facts: deleted text may still be in the files
 GLANCE = 12
+_PRICED = "unpriced = 0 AND baseline_dollars > 0"
+# What conversations can be sorted by. Where a figure is unknown, the conversation comes last.
+ORDERS = {name: name for name in _HEADING + SUMS} | {
+    "title": "LOWER(title)",
+    "saved_units": "baseline_units - units",
+    "saved_dollars": f"CASE WHEN {_PRICED} THEN baseline_dollars - dollars END",
+    "saved_share": f"CASE WHEN {_PRICED} THEN 1 - dollars / baseline_dollars"
+    " WHEN baseline_units > 0 THEN 1 - units / baseline_units END",
+}
 
 
 class Store:
@@ -155,16 +167,27 @@ class Store:
 
     # Reading
 
-    def conversations(self, limit: int = 1 << 40, offset: int = 0) -> list[Conversation]:
-        """Return conversations, the most recently active first."""
-        statement = "SELECT * FROM conversations ORDER BY updated DESC, id LIMIT ? OFFSET ?"
-        return [_conversation(row) for row in self.database.query(statement, (limit, offset))]
+    def conversations(
+        self,
+        limit: int = 1 << 40,
+        offset: int = 0,
+        *,
+        sort: str = "updated",
+        descending: bool = True,
+        tenant: str | None = None,
+    ) -> list[Conversation]:
+        """Return conversations, sorted by one of `ORDERS`. The tenant "" has those that came with no scope."""
+        where, values = ("", []) if tenant is None else ("WHERE tenant = ?", [tenant_named(tenant)])
+        order = f"{ORDERS[sort]} {'DESC' if descending else 'ASC'} NULLS LAST, updated DESC, id"
+        statement = f"SELECT {_COLUMNS} FROM conversations {where} ORDER BY {order} LIMIT ? OFFSET ?"
+        return [_conversation(row) for row in self.database.query(statement, (*values, limit, offset))]
 
     def conversation(self, start: str) -> Conversation | None:
         """Return the conversation with this id, or the only one whose id starts so."""
         if not (start.isascii() and start.isalnum()):
             return None
-        rows = self.database.query("SELECT * FROM conversations WHERE id >= ? ORDER BY id LIMIT 2", (start.lower(),))
+        statement = f"SELECT {_COLUMNS} FROM conversations WHERE id >= ? ORDER BY id LIMIT 2"
+        rows = self.database.query(statement, (start.lower(),))
         found = [_conversation(row) for row in rows if row[0].startswith(start.lower())]
         return found[0] if len(found) == 1 else None
 
@@ -186,7 +209,7 @@ class Store:
 
 
 def _conversation(row: Row) -> Conversation:
-    return Conversation(*row[:11], totals=Totals(*row[11:]))  # type: ignore[misc]
+    return Conversation(*row[: len(_HEADING)], totals=Totals(*row[len(_HEADING) :]))  # type: ignore[misc]
 
 
 def _places(count: int) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from multidict import CIMultiDict
 from yarl import URL
 
+from proxy.log.entries import tenant_named
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import utf8
 from proxy.upstream.http import NOT_SENT, end_to_end, readable_encodings
@@ -24,6 +25,7 @@ _CREDENTIAL_ENDINGS = (
     "access-token",
 )
 _SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "session_id", "x-session-id")
+_INITIATOR = "x-initiator"  # Copilot bills each request in which this says "user"
 _ONCE_ONLY = ("content-encoding", "idempotency-key", "content-md5", "content-digest")
 
 
@@ -38,6 +40,8 @@ class Caller(Struct, frozen=True):
     scope: str  # the upstream, the credential and the tenant, as a keyed hash
     session: str  # the upstream, the tenant and the client's session id, as a keyed hash; or ""
     model: str = ""  # where the path names it, as Azure's does
+    tenant: str = ""  # from x-tailfold-scope, as the log keeps it
+    pruning_mode: str = ""  # from x-tailfold-pruning, unchecked
 
     @property
     def url(self) -> URL:
@@ -52,13 +56,18 @@ class Caller(Struct, frozen=True):
         """Codex counts only events, not comments, as signs of life."""
         return "codex" in (self.headers.get("originator", "") + self.headers.get("user-agent", "")).lower()
 
-    def for_new_body(self, purpose: str = "") -> CIMultiDict[str]:
-        """Return the headers for a body that the proxy wrote. A `purpose` marks the request as the proxy's own."""
+    def for_new_body(self, purpose: str = "", *, follow_up: bool = False) -> CIMultiDict[str]:
+        """Return the headers for a body that the proxy wrote.
+
+        A `purpose` marks the request as the proxy's own. A `follow_up` goes on with a turn that the user has paid for.
+        """
         headers = self.headers.copy()
         for name in _ONCE_ONLY:
             headers.popall(name, None)
         if purpose:
             headers.update({"x-tailfold-purpose": purpose, "content-type": "application/json"})
+        if (purpose or follow_up) and headers.get(_INITIATOR, "").lower() == "user":
+            headers[_INITIATOR] = "agent"
         return headers
 
 
@@ -72,12 +81,13 @@ def caller_of(
     if query:
         secrets |= {value for name, value in parse_qsl(query) if name in ("key", "token") or _is_credential(name)}
     secrets = secrets or set(headers.getall("cookie", ()))  # only as a last resort, since cookies come and go
-    place = f"{upstream.name}\0{given.get('x-tailfold-scope', '')}\0"
+    tenant = given.get("x-tailfold-scope", "")
+    place = f"{upstream.name}\0{tenant}\0"
     session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
     scope = _keyed(key, place + "\0".join(sorted(secrets)))
-    return Caller(
-        protocol, upstream, path, query, headers, scope, session and _keyed(key, f"\0{place}{session}")[:16], model
-    )
+    session = session and _keyed(key, f"\0{place}{session}")[:16]
+    pruning_mode = given.get("x-tailfold-pruning", "")
+    return Caller(protocol, upstream, path, query, headers, scope, session, model, tenant_named(tenant), pruning_mode)
 
 
 @lru_cache(512)

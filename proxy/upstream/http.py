@@ -22,7 +22,7 @@ _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"}
     | {"transfer-encoding", "upgrade", "content-length"}
 )
-NOT_SENT = _HOP_BY_HOP | {"host", "expect", "x-tailfold", "x-tailfold-scope"}
+NOT_SENT = _HOP_BY_HOP | {"host", "expect", "x-tailfold", "x-tailfold-scope", "x-tailfold-pruning"}
 NOT_RETURNED = _HOP_BY_HOP
 _READABLE = frozenset({"gzip", "deflate", "zstd", "identity"})
 

@@ -7,9 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from proxy.log.edits import Edit, Prune
-from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, entry_of
+from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, entry_of, tenant_named
 from proxy.protocols.wire import dumps
 from proxy.store import Forgotten, StoreError
+from proxy.store.schema import FORMAT
+from proxy.store.store import ORDERS
 
 
 def summary(name="c1", updated=1.0, **more):
@@ -119,6 +121,36 @@ def test_conversations_are_listed_by_activity_and_found_by_an_unambiguous_start(
     assert sorted(store.idle_since(1.5)) == ["ab1", "ab2"]
 
 
+@pytest.mark.parametrize(
+    ("sort", "descending", "expected"),
+    [
+        ("title", False, "abc"),
+        ("saved_dollars", True, "bac"),
+        ("saved_dollars", False, "abc"),
+        ("saved_share", True, "cba"),
+    ],
+)
+def test_conversations_are_sorted_with_unknown_figures_last(store, sort, descending, expected):
+    sums = [
+        Totals(dollars=3, baseline_dollars=2),
+        Totals(dollars=1, baseline_dollars=2),
+        Totals(units=1, baseline_units=9),
+    ]
+    for name, title, totals in zip("abc", "xYz", sums, strict=True):
+        store.append(summary(name, title=title, totals=totals), [message("m1")])
+    assert "".join(one.id for one in store.conversations(sort=sort, descending=descending)) == expected
+    assert all(len(store.conversations(sort=order)) == 3 for order in ORDERS)
+
+
+def test_conversations_are_selected_by_tenant_whatever_its_name(store):
+    scopes = ["", "acme", "o'hara%", "x" * 300 + "1", "x" * 300 + "2", "\udcff", "\udcfe"]
+    for number, scope in enumerate(scopes):
+        store.append(summary(f"c{number}", tenant=tenant_named(scope)), [message("m1")])
+    for number, scope in enumerate(scopes):
+        (found,) = store.conversations(tenant=scope)
+        assert found.id == f"c{number}" and store.conversations(tenant=found.tenant) == [found]
+
+
 def test_forgetting_keeps_what_another_conversation_shares(store):
     store.append(summary(), [message("a", b"shared", "k1"), message("b", b"own", "k2")])
     store.append(summary("c2"), [message("a", b"shared", "k1")])
@@ -179,8 +211,8 @@ def test_all_who_open_an_empty_store_at_once_get_one_key(connect):
 
 
 def test_a_newer_format_is_refused_with_the_next_step(store, connect):
-    store.database.query("UPDATE meta SET value = '2' WHERE name = 'format'")
-    with pytest.raises(StoreError, match="has format 2, and this tailfold reads format 1; upgrade tailfold"):
+    store.database.query("UPDATE meta SET value = '99' WHERE name = 'format'")
+    with pytest.raises(StoreError, match=f"has format 99, and this tailfold reads format {FORMAT}; upgrade tailfold"):
         connect().open()
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -14,9 +15,12 @@ import pytest
 
 from proxy.protocols import PROTOCOLS
 from proxy.simulation.provider import Say
-from proxy.store.schema import FORMAT
+from proxy.store import Store, StoreError
+from proxy.store.schema import FORMAT, steps
+from proxy.store.sqlite import SQLite
 
 HERE = Path(__file__).parent
+DUMPS = sorted(HERE.glob("format-*.sql"))
 KINDS = {"prune", "compaction", "context_edit", "hidden_round"}
 
 
@@ -24,8 +28,9 @@ KINDS = {"prune", "compaction", "context_edit", "hidden_round"}
 def begin(start, monkeypatch):
     """An upstream's name is part of a conversation's identity, so the provider is the HTTP proxy for a fixed one."""
 
-    async def begun():
-        rig = await start({"upstream": "http://provider.test"}, summarize=lambda _: Say("## Goal\nA new importer."))
+    async def begun(place=None):
+        settings = {"upstream": "http://provider.test", **(place or {})}
+        rig = await start(settings, summarize=lambda _: Say("## Goal\nA new importer."))
         monkeypatch.setenv("http_proxy", rig.provider.url)
         monkeypatch.setenv("no_proxy", "")
         return rig
@@ -64,12 +69,53 @@ async def test_the_current_format_has_a_dump(begin):
     assert (HERE / f"format-{FORMAT}.sql").exists()
 
 
-@pytest.mark.parametrize("dump", sorted(HERE.glob("format-*.sql")), ids=lambda dump: dump.stem)
-async def test_a_conversation_of_an_earlier_store_goes_on_with_its_edits(begin, tmp_path, protocol, dump):
-    (tmp_path / "data").mkdir()
-    with closing(sqlite3.connect(tmp_path / "data" / "tailfold.db")) as database:
-        database.executescript(dump.read_text("utf-8"))
-    rig = await begin()
+def restore(database, dump):
+    """Make a store as the version that wrote the dump would have made it, with the dump's rows."""
+    with closing(sqlite3.connect(":memory:")) as source:
+        source.executescript(dump.read_text("utf-8"))
+        meta = dict(source.execute("SELECT name, value FROM meta"))
+        database.query("CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+        for statement in steps(database, 0, int(meta["format"])):
+            database.query(statement)
+        for table in ("meta", "bodies", "entries", "conversations"):
+            rows = source.execute(f"SELECT * FROM {table} ORDER BY rowid")
+            names = [column[0] for column in rows.description if column[0] != "n"]
+            rows = source.execute(f"SELECT {', '.join(names)} FROM {table} ORDER BY rowid").fetchall()
+            database.change(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})", rows)
+
+
+def test_the_first_steps_still_make_the_tables_of_the_first_format(tmp_path):
+    made = {statement + ";" for statement in steps(SQLite(tmp_path), 0, 1)}
+    dumped = {line for line in DUMPS[0].read_text("utf-8").splitlines() if line.startswith("CREATE")}
+    assert made == {line for line in dumped if "TABLE meta" not in line}
+
+
+def test_all_who_open_an_earlier_store_at_once_find_it_whole(connect):
+    earlier = connect()
+    restore(earlier.database, DUMPS[0])
+    names = [row[0] for row in earlier.database.query("SELECT id FROM conversations")]
+    before = [earlier.entries(name) for name in names]
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(Store.open, [connect() for _ in range(4)]))) == 1
+    store = connect()
+    assert [store.entries(name) for name in names] == before
+    assert [(one.totals.requests, one.totals.recalls) for one in store.conversations(tenant="")] == [(8, 0)] * 3
+
+
+def test_a_migration_that_fails_leaves_the_earlier_format(connect):
+    database = connect().database
+    restore(database, DUMPS[0])
+    database.query("ALTER TABLE conversations ADD COLUMN repeats BIGINT")
+    with pytest.raises(StoreError, match="repeats"):
+        connect().open()
+    database.query("ALTER TABLE conversations DROP COLUMN repeats")
+    assert connect().open()
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
+async def test_a_conversation_of_an_earlier_store_goes_on_with_its_edits(begin, place, connect, protocol, dump):
+    restore(connect().database, dump)
+    rig = await begin(place)
     (conversation,) = [one for one in rig.store.conversations() if one.protocol == protocol.name]
     tree, agent = rig.store.tree(conversation), rig.agent(protocol)
     assert {edit.kind for edit in tree.edits.values()} == KINDS

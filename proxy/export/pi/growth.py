@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from proxy.export.pi.records import Answered, Edited
 from proxy.log.edits import Change, Edit
-from proxy.log.entries import Bill, Entry, EntryKind, Meter, ReplyRecord, Totals, entry_of, totals_of
+from proxy.log.entries import Bill, Entry, EntryKind, Meter, ReplyRecord, Totals, entry_of, totals_for, totals_of
 from proxy.log.history import Setup, body_key, digest
 from proxy.protocols.message import Message, Result, echo_of
 from proxy.protocols.protocol import Protocol
@@ -102,7 +102,7 @@ class Growth:
         )
         self.entries.append(entry_of(reply))
         self.entries += [self._body("output", reply.id, "", message) for message in output]
-        self.totals[reply.id] = totals_of(reply.bills, reply.baseline, requests=1)
+        self.totals[reply.id] = totals_for(reply)
         return replace(at, reply=reply)
 
     def edit(self, at: Position, record: str, change: Change, told: Edited) -> Position:
@@ -122,7 +122,7 @@ class Growth:
             tokens_after=told.tokens_after,
         )
         self.entries.append(entry_of(edit))
-        self.totals[edit.id] = Totals(edits=1)
+        self.totals[edit.id] = totals_for(edit)
         return replace(at, edit=edit.id, sequence=at.sequence + 1, answered=False)
 
     def bill(self, at: Position, record: str, bill: Bill) -> None:
