@@ -6,9 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from proxy.protocols.error_quotes import without_quotes
 from proxy.protocols.wire import Json, count, loads
 
 _MOST_TEXT = 8000
+_MOST_STRINGS = 64
 _QUOTING = ("input", "param", "failed_generation", "previous_errors", "flagged_input")
 _LABELS = ("type", "code", "status", "object")
 _STATUS_KEYS = ("code", "status", "status_code", "http_code")
@@ -16,19 +18,19 @@ _MARKUP = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", re.DOTALL | re.
 
 
 class ErrorBody(Struct, frozen=True):
-    text: str  # all its strings, in lower case
+    text: str  # all that it says in its own words, in lower case
     message: str
     numbers: dict[str, int]  # by their keys
     status: int  # as the body gives it, else 0
 
 
-def opened(data: bytes) -> ErrorBody:
+def opened(data: bytes, request: bytes = b"") -> ErrorBody:
     leaves = list(_leaves(_parsed(data)))
     strings = [(key, value[:_MOST_TEXT]) for key, value in leaves if isinstance(value, str) and not value.isdigit()]
     _, message = max(strings, key=lambda leaf: (leaf[0] not in _LABELS, len(leaf[1])), default=("", ""))
     codes = [str(value) for key, value in leaves if key in _STATUS_KEYS and isinstance(value, int | str)]
     return ErrorBody(
-        text="\n".join(value for _, value in strings)[:_MOST_TEXT].lower(),
+        text="\n".join(without_quotes(value, request) for _, value in strings[:_MOST_STRINGS])[:_MOST_TEXT].lower(),
         message=message,
         numbers={key: value for key, value in leaves if count(value)},
         status=next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), 0),

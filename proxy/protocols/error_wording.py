@@ -56,16 +56,27 @@ OVERFLOW = _any(
     r"(上下文|输入|prompt|tokens?).{0,20}(超|过长|太长)|超.{0,20}(上下文|长度)",
 )
 NO_ROOM = _any(r"max_\w*tokens must be at least 1, got (-\d|0)")  # vLLM derives the limit from the room that is left
+TOO_MANY = _any(
+    r"too (many|much) (total )?(image|media|document|pdf|messages)",  # "too many images and documents: 27 + 0 > 20"
+    r"(at most|maximum( number)? of|up to|more than|exceed\w*|limit of).{0,24}(\bimages|\d image|pdf pages)\b",
+    r"((\d|number of) (images|messages)\b|image count).{0,30}(exceed|maximum|limit)",  # "52 images, exceeding"
+    r"(many|multi).image requests",  # Anthropic allows fewer pixels once there are more than 20 images
+)
+_FILE = r"(?<![a-z])(image|pdf|file|audio|video|attachment)(?![a-z])"
+ATTACHMENT = _any(
+    r"pixels",  # "At least one of the image dimensions exceed max allowed size: 8000 pixels"
+    rf"{_FILE}.{{0,40}}(exceed|too.(large|big|small)|larger than)",  # "image exceeds 5 MB maximum"
+    rf"{_FILE}.{{0,40}}(not (a )?valid|invalid|corrupt|not supported|does not match|password|is empty|parse.error)",
+    rf"(invalid|unsupported|corrupt\w*|not support)[ _](\w+ )?{_FILE}",  # "You uploaded an unsupported image"
+    rf"(not|unable to|failed to|error while) (process|decode|load|read|identify|download)\w* (\w+ ){{0,2}}{_FILE}",
+)
 PAYLOAD = _any(
     r"request.too.large|(entity|payload|body|content).(is )?too.(large|big)",  # "413 Request Entity Too Large"
     r"(exceed|limit|larger|maximum|too (large|big|many)).{0,60}(bytes|\d\s?[kmg]i?b)\b",  # "limit: 20971520 bytes"
     r"(bytes|\d\s?[kmg]i?b)\b.{0,60}(exceed|limit|maximum|too (large|big))",
     r"(message|request|payload|body) size.{0,40}(exceed|limit|too)",  # "total message size 2200000 exceeds limit"
     r"\bbody\b.{0,60}(length (limit|less))|message larger than max|maxlength: \d{5}",  # axum, Bedrock, gRPC
-    r"too (many|much) (total )?(image|media|document|pdf|messages)",  # "too many images and documents: 27 + 0 > 20"
-    r"(at most|maximum( number)? of|up to|more than|exceed\w*|limit of).{0,24}\b(images?|pdf pages)\b",
-    r"((\d|number of) (images|messages)\b|image count).{0,30}(exceed|maximum|limit)",  # "52 images, exceeding"
-    r"(many|multi).image requests",  # Anthropic allows fewer pixels once there are more than 20 images
+    TOO_MANY.pattern,
     r"(string|array).(too long|above_max_length)",  # "string too long. Expected a string with maximum length"
 )
 SIGNATURE = _any(
@@ -86,7 +97,17 @@ LOAD = _any(
     r"please wait|try again (later|in)|retry after|overloaded|at capacity",  # "Too many tokens, please wait"
     r"context size has been exceeded",  # llama.cpp, when parallel requests share its cache
     r"deadline exceeded|timed? ?out|context cancel",
-    r"out of memory|system memory|failed to load",  # "model requires more system memory (74.1 GiB)"
+    r"failed to load",
+)
+MEMORY = _any(
+    r"(out of|insufficient|not enough|allocate|free|available) (\w+ )?(memory|v?ram)\b|\boom\b|outofmemory",
+    r"(system|gpu|device|process|metal|cuda) memory",  # "model requires more system memory (74.1 GiB)"
+    r"memory.(limit|guard|ceiling|pressure|budget|allocation|error|exhaust)",  # "Prefill memory guard rejected request"
+)
+WRONG_ADDRESS = _any(
+    r"api.?key|unauthori[sz]ed|authenticat|\b(location|country|region)\b.{0,30}not supported",  # "API key not valid"
+    r"model.not.(found|exist|loaded)|(unknown|invalid|unsupported|no such|not a valid) model",  # "Model Not Exist"
+    r"\bmodel\b\W+(\S+\W+)?(does not exist|(is |was )?not found|has been (deprecated|decommissioned))",
 )
 MALFORMED = _any(
     r"failed to (parse|deserialize)|(not valid|invalid) json|line \d+ column \d+",  # llama.cpp quotes the model there
@@ -99,5 +120,14 @@ OTHER_FIELD = _any(
     r"\.(name|id|call_id|tool_call_id|description)\b",  # "Invalid 'messages[3].tool_calls[0].id': string too long"
     r"(tool definitions?|schemas?|grammar)\W+(\w+\W+){0,2}too (large|big|long)",  # "compiled grammar is too large"
     r"too many (tools|functions)|cache_control|logit_bias|logprobs",
-    r"(?<!image requests: \d{4} )pixels",  # one image is too large
+)
+
+# The request's form, under a status that seldom means that
+
+BAD_FORM = _any(
+    r"invalid.?request|bad.?request|invalid.argument",  # as an event of a stream, which has no status
+)
+FORM_AT_ANY_STATUS = _any(
+    r"jinja|chat.template|roles must alternate|system message must be|no user query",  # llama.cpp's 500
+    r"item with id \S+ not found|no endpoints found that support",  # OpenAI's and OpenRouter's 404
 )

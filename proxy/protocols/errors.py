@@ -12,7 +12,17 @@ from proxy.protocols import error_wording as says
 from proxy.protocols.error_body import ErrorBody, opened
 from proxy.protocols.error_figures import Figures, figures_in
 
-Cause = Literal["overflow", "output_budget", "payload", "signature", "stream_options", "other"]
+Cause = Literal[
+    "overflow",  # the prompt does not fit the window
+    "output_budget",  # the prompt fits, but not together with the output limit
+    "payload",  # too many bytes, images or messages in all
+    "attachment",  # one image or file is too large, or cannot be read
+    "signature",  # signed or encrypted thinking does not match the history
+    "stream_options",
+    "unexplained",  # something else in the request's form or content, which an edit may have caused
+    "other",  # nothing that an edit causes or cures: the account, the key, the load, the model's name, an output cap
+]
+_ABOUT_THE_REQUEST = (400, 409, 422)
 _NOT_ABOUT_SIZE = (401, 403, 404, 408, 429)
 _WINDOW_KEYS = ("n_ctx", "context_length", "context_window", "max_context_length", "max_model_len")
 _PROMPT_KEYS = ("n_prompt_tokens", "prompt_tokens", "input_tokens")
@@ -32,6 +42,7 @@ class Sent(Struct, frozen=True):
     tokens: int
     size: int  # in bytes
     limit: int
+    body: bytes = b""  # to tell what an error only quotes
 
 
 def error_in(body: Any) -> bool:
@@ -50,7 +61,13 @@ def message_in(data: bytes) -> str:
 
 
 def classify(status: int, data: bytes, sent: Sent) -> Refusal:
-    body = opened(data)
+    """As `diagnose`, for callers with no remedy for an attachment or an unexplained refusal."""
+    refusal = diagnose(status, data, sent)
+    return Refusal("other") if refusal.cause in ("attachment", "unexplained") else refusal
+
+
+def diagnose(status: int, data: bytes, sent: Sent) -> Refusal:
+    body = opened(data, sent.body)
     text, figures = body.text, _figures(body, sent)
     status = body.status or status if status == 200 else status
     if says.NO_ROOM.search(text):
@@ -73,12 +90,16 @@ def _figures(body: ErrorBody, sent: Sent) -> Figures:
 def _cause_besides_tokens(status: int, text: str, figures: Figures) -> Cause | None:
     if status == 402 or says.ACCOUNT.search(text):
         return "other"
+    if says.MEMORY.search(text) and not (says.STATED_WINDOW.search(text) and 0 < figures.window <= figures.prompt):
+        return "other"
+    if _is_attachment(status, text):
+        return "attachment"
     # Gateways give an overflow any status, and add advice to wait. A window that is named and outgrown outweighs both.
-    named, overflows = says.WINDOW.search(text) and "memory" not in text, says.OVERFLOW.search(text)
+    named, overflows = says.WINDOW.search(text), says.OVERFLOW.search(text)
     stated = named and figures.window and (overflows or figures.window <= figures.prompt + figures.output)
     outgrown = stated or (named and overflows and says.INPUT.search(text))
     if not outgrown and (status in _NOT_ABOUT_SIZE or says.LOAD.search(text)):
-        return "other"
+        return "unexplained" if says.FORM_AT_ANY_STATUS.search(text) else "other"
     if says.SIGNATURE.search(text):
         return "signature"
     if "stream_options" in text:
@@ -86,12 +107,28 @@ def _cause_besides_tokens(status: int, text: str, figures: Figures) -> Cause | N
     if stated:
         return None
     if status != 413 and says.MALFORMED.search(text) and not says.PAYLOAD.search(text):
-        return "other"
+        return _remaining(status, text)
     if says.WINDOW.search(text) or says.TOKENS.search(says.ADVICE.sub("", text)):
         return None
     if says.OTHER_FIELD.search(text):
-        return "other"
+        return _remaining(status, text)
     return "payload" if not says.CONTEXT.search(text) and (status == 413 or says.PAYLOAD.search(text)) else None
+
+
+def _is_attachment(status: int, text: str) -> bool:
+    if status in _NOT_ABOUT_SIZE or says.WINDOW.search(text) or says.TOKENS.search(text):
+        return False
+    return bool(says.ATTACHMENT.search(text)) and not says.TOO_MANY.search(text)
+
+
+def _remaining(status: int, text: str) -> Cause:
+    """Sort an error that is not about size."""
+    if says.WRONG_ADDRESS.search(text):
+        return "other"
+    in_a_stream = status == 200 and says.BAD_FORM.search(text)
+    if status in _ABOUT_THE_REQUEST or in_a_stream or says.FORM_AT_ANY_STATUS.search(text):
+        return "unexplained"
+    return "other"
 
 
 def _is_output_cap(body: ErrorBody, figures: Figures) -> bool:
@@ -123,4 +160,4 @@ def _by_tokens(status: int, text: str, figures: Figures, sent: Sent, *, coded: b
         return Refusal("other")
     if worded or (window and (context or says.TOKENS.search(text)) and bound and sent.tokens > window / 2):
         return Refusal("overflow", window)
-    return Refusal("payload" if status == 413 else "other")
+    return Refusal("payload" if status == 413 else _remaining(status, text))

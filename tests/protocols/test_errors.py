@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from proxy.protocols.errors import Refusal, Sent, classify, error_in, message_in
+from proxy.protocols.errors import Refusal, Sent, diagnose, error_in, message_in
 
 SENT = Sent(tokens=41_000, size=130_000, limit=4000)
 
 
 def read(text, status=400, sent=SENT, **fields):
-    return classify(status, json.dumps({"error": {"message": text, **fields}}).encode(), sent)
+    return diagnose(status, json.dumps({"error": {"message": text, **fields}}).encode(), sent)
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,7 @@ def read(text, status=400, sent=SENT, **fields):
         "Too much text: 41230 tokens given, 32768 allowed",
         "Too many tokens: 41230 > 32768. Shorten it, or lower max_tokens.",
         "Anfrage abgelehnt (41230 / 32768)",
+        "The context length is 32768 tokens, and the prompt has 41230. Raise it if you have the GPU memory.",
         "输入长度 41230 超过了模型的最大长度 32768",
         "max_total 32768 exceeded by prompt of size 41230 (request id: req_9912345678)",
         "Maximum context length is 32768 tokens. Asked for: 45230 (41230 in the messages, 4000 in the completion).",
@@ -98,11 +99,10 @@ def test_arithmetic_tells_an_output_budget_from_an_overflow(text):
         (400, "Cache entry too small: 41000 tokens, and a request needs 65536"),
         (400, "Invalid 'safety_identifier': string too long. At most 64, got 70."),
         (400, "The tool schemas are too large (97KB > 47KB)"),
-        (400, "This image exceeds the limit: 9000 pixels wide, and 8000 pixels allowed"),
     ],
 )
 def test_other_errors_raise_no_alarm(status, text):
-    assert read(text, status).cause == "other"
+    assert read(text, status).cause in ("other", "unexplained")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_limits_on_bytes_and_images_are_payload_errors(status, text):
 def test_the_envelope_makes_no_difference(envelope):
     body = envelope("prompt is too long: 41230 tokens > 32768 maximum")
     data = (body if isinstance(body, str) else json.dumps(body)).encode()
-    assert classify(500, data, SENT) == Refusal("overflow", 32_768, 41_230)
+    assert diagnose(500, data, SENT) == Refusal("overflow", 32_768, 41_230)
     assert "too long" in message_in(data)
 
 
@@ -174,10 +174,10 @@ def test_an_output_limit_above_the_whole_window_is_an_output_budget():
 
 
 def test_what_an_error_only_quotes_is_not_read():
-    assert read("The call was bad", failed_generation="the prompt is too long").cause == "other"
+    assert read("The call was bad", failed_generation="the prompt is too long").cause == "unexplained"
     assert read("The prompt is too long", previous_errors=[{"message": "rate limit"}]).cause == "overflow"
     page = b"<html><style>p{overflow:hidden}</style><script>window.a=2048</script><p>Bad gateway</p></html>"
-    assert (classify(502, page, SENT).cause, message_in(page)) == ("other", "Bad gateway")
+    assert (diagnose(502, page, SENT).cause, message_in(page)) == ("other", "Bad gateway")
 
 
 def test_a_short_message_is_preferred_to_a_long_label():
@@ -188,4 +188,93 @@ def test_an_error_inside_a_choice_is_an_error():
     error = {"code": 400, "message": "prompt is too long: 41230 tokens > 32768 maximum"}
     body = {"choices": [{"message": {"content": "About the quota"}, "finish_reason": "error", "error": error}]}
     assert error_in(body)
-    assert classify(200, json.dumps(body).encode(), SENT) == Refusal("overflow", 32_768, 41_230)
+    assert diagnose(200, json.dumps(body).encode(), SENT) == Refusal("overflow", 32_768, 41_230)
+
+
+@pytest.mark.parametrize("status", [400, 413, 500, 507])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The process is over its memory limit (31.2 GB of 24.0 GB). Use a smaller context size.",
+        "Not enough memory for a context of this length: it exceeds 16384 MiB",
+        "GPU memory exceeded while reading a prompt of 41230 tokens",
+        "OOM: the input is too large",
+    ],
+)
+def test_a_lack_of_memory_is_no_overflow(text, status):
+    assert read(text, status) == Refusal("other")
+
+
+ASKED = "My run says context_length_exceeded: prompt is too long, 41230 tokens > 32768 maximum"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        str([{"loc": ("body", "messages", 0), "input": {"parts": [{"text": ASKED}, "it's"]}, "msg": "Field required"}]),
+        "1 validation error: " + json.dumps({"msg": "Field required", "input": ASKED}),
+        "1 validation error: " + str({"msg": "Field required", "input": [ASKED]})[:-3],
+        f"content: Input should be a list [type=list_type, input_value='{ASKED}', input_type=str]",
+        f'Bad JSON body: invalid type: string "{ASKED}", expected a sequence',
+        f"'{ASKED}' is not of type 'array'",
+        f'The part "{ASKED[:60]}..." has no type',
+    ],
+)
+def test_an_error_that_quotes_words_about_an_overflow_is_none(text):
+    sent = Sent(41_000, 130_000, 4000, json.dumps({"messages": [{"content": ASKED}]}).encode())
+    assert read(text, sent=sent) == Refusal("unexplained")
+
+
+@pytest.mark.parametrize("wrapped", ["%s", "Error code: 400 - {'error': {'message': '%s'}}"])
+def test_an_overflow_is_one_although_the_history_holds_the_same_words(wrapped):
+    text = "Your input exceeds the context window"
+    assert read(wrapped % text, sent=Sent(41_000, 130_000, 4000, text.encode())) == Refusal("overflow")
+
+
+@pytest.mark.parametrize(
+    ("status", "text"),
+    [
+        (400, "messages.4.content.1.image.source.base64: image exceeds 5 MB maximum: 6100000 bytes > 5242880 bytes"),
+        (400, "This image exceeds the limit: 9000 pixels wide, and 8000 pixels allowed"),
+        (400, "Could not process image"),
+        (400, "You uploaded an unsupported image. Please make sure your image is below 20 MB in size."),
+        (400, "The PDF specified was not valid."),
+        (400, "Image does not match the provided media type image/png"),
+        (400, "Unable to process input image."),
+        (413, "The file is too large: 60 MB"),
+        (500, "Failed to load image or audio file"),
+        (500, "image input is not supported"),
+    ],
+)
+def test_the_refusal_of_one_image_or_file_is_told_from_a_request_that_is_too_large(status, text):
+    assert read(text, status) == Refusal("attachment")
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "cause"),
+    [
+        (400, "Invalid request.", "unexplained"),
+        (400, "", "unexplained"),
+        (400, "Invalid 'tools': array too long. Expected at most 128, got 130.", "unexplained"),
+        (400, "Tools with mixed values for 'strict' are not allowed.", "unexplained"),
+        (400, "Invalid document index in document citation", "unexplained"),
+        (400, "tools.2.memory_20250818.strict: Extra inputs are not permitted", "unexplained"),
+        (400, "This model does not support tools", "unexplained"),
+        (422, "Unexpected role 'user' after role 'tool'", "unexplained"),
+        (200, "invalid_request_error: no such call", "unexplained"),
+        (404, "Item with id 'rs_1' not found.", "unexplained"),
+        (500, "Jinja Exception: Conversation roles must alternate", "unexplained"),
+        (200, "The server had an error", "other"),
+        (400, "API key not valid. Please pass a valid API key.", "other"),
+        (400, "The model `big-2` does not exist", "other"),
+        (400, "big-2 is not a valid model ID", "other"),
+        (400, "Your credit balance is too low", "other"),
+        (400, "max_tokens: 4000 > 2048, the most output tokens for this model", "other"),
+        (403, "Forbidden", "other"),
+        (404, "Not found", "other"),
+        (429, "Slow down", "other"),
+        (500, "Internal error", "other"),
+    ],
+)
+def test_what_an_edit_may_have_caused_is_told_from_what_it_cannot(status, text, cause):
+    assert read(text, status) == Refusal(cause)
