@@ -1,4 +1,4 @@
-"""Prometheus metrics: this process's counts. Every label comes from a fixed set, so none holds a user's text."""
+"""Prometheus metrics: this process's counts. Every label comes from a bounded set, and none holds message text."""
 
 from collections.abc import Iterator
 from itertools import accumulate, product
@@ -21,6 +21,12 @@ _COUNTERS: dict[str, tuple[str, str, _Labels]] = {
         "Managed requests, by how the reply ended.",
         {"protocol": tuple(PROTOCOLS), "stop": ("end", "calls", "error")},
     ),
+    "exchange": (
+        "exchanges",
+        "Requests, managed or not, by the status that they ended with.",
+        {"upstream": (), "model": (), "status": ()},
+    ),
+    "safety_net": ("safety_net_uses", "Refusals of an edited request that a plainer one got past.", {"step": ()}),
     "relayed": ("relayed_requests", "Requests on routes that are not managed.", {}),
     "unmanaged": ("unmanaged_requests", "Requests that could not be read, and were relayed as they came.", {}),
     "refused": ("refused_requests", "Requests that the proxy turned away.", {"status": ("403", "413", "503")}),

@@ -65,10 +65,11 @@ class Service:
         self.runtime.configure(config)
         self._front.routes = Routes(config)
 
-    async def drain(self) -> None:
-        """Report not ready, and wait for the requests under way. New ones are still answered."""
+    async def drain(self, grace_seconds: float = 0) -> None:
+        """Report not ready, and wait for the requests under way. New ones are answered until then, and in the grace."""
         self.draining, deadline = True, time.monotonic() + _DRAIN_SECONDS
         waiting = set(self.runtime.outlets)
+        await asyncio.sleep(grace_seconds)
         while waiting & self.runtime.outlets and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         for site in self._runner.sites:
@@ -81,7 +82,7 @@ class Service:
         if own and (probed := await self._own.probe(request.path)) is not None:
             return probed
         if cause := guard.refusal(request.headers, self.runtime.config):
-            self.runtime.events.emit("refused", "", "403", cause=cause)
+            self.runtime.events.refuse(403, cause)
             return refuse(protocol_for(request.path, request.headers), 403, cause)
         try:
             response = await (self._own.handle(request) if own else self._front.handle(request))

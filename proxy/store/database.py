@@ -21,6 +21,10 @@ class Forgotten(Exception):
     """The conversation that entries were to continue is no longer in the store."""
 
 
+def places(count: int) -> str:
+    return ", ".join("?" * count)
+
+
 class Database(ABC):
     """Statements are written with `?` for each value."""
 

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from proxy.log.entries import Conversation, Entry
 from proxy.protocols.wire import utf8
-from proxy.store.database import StoreError
+from proxy.store.database import StoreError, places
 from proxy.store.sqlite import SQLite
 from proxy.store.store import Store
 
@@ -14,6 +14,7 @@ _EXAMPLES = 3
 _BATCH = 200  # rows
 _MOST_CLUES = 6
 _PLAIN = r"A-Za-z0-9 !#$%()*,\-.:;?@\[\]^_{|}~"  # what no JSON writer in use escapes
+_WIRE_KINDS = "('message', 'aside', 'output', 'setup', 'foreign')"
 _DATA = "COALESCE(entries.data, bodies.data)"
 _ROWS = f"SELECT n, conversation, kind, id, parent, time, {_DATA} FROM entries LEFT JOIN bodies ON key = body"
 
@@ -68,6 +69,26 @@ def parents(store: Store, conversation: str) -> list[tuple[str, str]]:
 
 def entry_count(store: Store, conversation: str) -> int:
     return int(store.database.query("SELECT COUNT(*) FROM entries WHERE conversation = ?", (conversation,))[0][0])
+
+
+def skeleton_after(store: Store, conversation: str, position: int, limit: int) -> list[tuple[int, Entry]]:
+    """Return entries past a position in the log, each with its position. Those that hold wire items have no data."""
+    rows = store.database.query(
+        f"SELECT n, kind, id, parent, time, CASE WHEN kind NOT IN {_WIRE_KINDS} THEN data END FROM entries"
+        " WHERE conversation = ? AND n > ? ORDER BY n LIMIT ?",
+        (conversation, position, limit),
+    )
+    return [(n, Entry(kind, own, parent, time, data or b"")) for n, kind, own, parent, time, data in rows]
+
+
+def data_at(store: Store, positions: Sequence[int]) -> dict[int, bytes]:
+    """Return the data of the entries at these positions. One that has been forgotten meanwhile is left out."""
+    found: dict[int, bytes] = {}
+    for start in range(0, len(positions), _BATCH):
+        some = positions[start : start + _BATCH]
+        rows = store.database.query(f"{_ROWS} WHERE n IN ({places(len(some))})", some)
+        found |= {row[0]: row[-1] for row in rows if row[-1] is not None}
+    return found
 
 
 def entries_after(store: Store, conversation: str, position: int) -> tuple[list[Entry], int]:

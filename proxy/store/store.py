@@ -13,7 +13,7 @@ from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Total
 from proxy.log.placement import Mark
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
-from proxy.store.database import Database, Forgotten, Row, StoreError
+from proxy.store.database import Database, Forgotten, Row, StoreError, places
 from proxy.store.facts import Facts
 from proxy.store.schema import IS_MARK, SUMS, prepare
 
@@ -21,7 +21,7 @@ _LATEST = ("model", "updated", "tip", "messages", "history_tokens", "view_tokens
 _HEADING = Conversation.__struct_fields__[:-1]
 _COLUMNS = ", ".join(_HEADING + SUMS)
 _UPSERT = (
-    f"INSERT INTO conversations ({_COLUMNS}) VALUES ({', '.join('?' * len(_HEADING + SUMS))})"
+    f"INSERT INTO conversations ({_COLUMNS}) VALUES ({places(len(_HEADING + SUMS))})"
     " ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(
         [f"{name} = excluded.{name}" for name in _LATEST]
@@ -111,7 +111,7 @@ class Store:
 
     def _forget(self, ids: Sequence[str], gently: bool) -> bool:
         self.database.lock()
-        chosen = f"({_places(len(ids))})"
+        chosen = f"({places(len(ids))})"
         own = f"SELECT body FROM entries WHERE conversation IN {chosen}"
         shared = f"SELECT body FROM entries WHERE conversation NOT IN {chosen} AND body IN ({own})"
         self.database.query(f"DELETE FROM bodies WHERE key IN ({own} EXCEPT {shared})", [*ids] * 3)
@@ -138,7 +138,7 @@ class Store:
         end, size = len(ids), 8
         while end > 0:
             some = ids[max(0, end - size) : end]
-            statement = f"SELECT DISTINCT parent FROM entries WHERE {IS_MARK} AND parent IN ({_places(len(some))})"
+            statement = f"SELECT DISTINCT parent FROM entries WHERE {IS_MARK} AND parent IN ({places(len(some))})"
             if found := {row[0] for row in self.database.query(statement, some)}:
                 return self.marks_at(next(one for one in reversed(some) if one in found))
             end, size = end - size, 512
@@ -177,10 +177,17 @@ class Store:
         tenant: str | None = None,
     ) -> list[Conversation]:
         """Return conversations, sorted by one of `ORDERS`. The tenant "" has those that came with no scope."""
-        where, values = ("", []) if tenant is None else ("WHERE tenant = ?", [tenant_named(tenant)])
+        where, values = _of_tenant(tenant)
         order = f"{ORDERS[sort]} {'DESC' if descending else 'ASC'} NULLS LAST, updated DESC, id"
         statement = f"SELECT {_COLUMNS} FROM conversations {where} ORDER BY {order} LIMIT ? OFFSET ?"
         return [_conversation(row) for row in self.database.query(statement, (*values, limit, offset))]
+
+    def sums(self, tenant: str | None = None) -> tuple[int, Totals]:
+        """Return how many conversations there are, and their totals."""
+        where, values = _of_tenant(tenant)
+        summed = ", ".join(f"SUM({name})" for name in SUMS)
+        ((count, *sums),) = self.database.query(f"SELECT COUNT(*), {summed} FROM conversations {where}", values)
+        return count, Totals(*[type(zero)(value or 0) for zero, value in zip(astuple(Totals()), sums, strict=True)])
 
     def conversation(self, start: str) -> Conversation | None:
         """Return the conversation with this id, or the only one whose id starts so."""
@@ -208,12 +215,12 @@ class Store:
         return Tree(PROTOCOLS[conversation.protocol], self.entries(conversation.id))
 
 
+def _of_tenant(tenant: str | None) -> tuple[str, list[str]]:
+    return ("WHERE TRUE", []) if tenant is None else ("WHERE tenant = ?", [tenant_named(tenant)])
+
+
 def _conversation(row: Row) -> Conversation:
     return Conversation(*row[: len(_HEADING)], totals=Totals(*row[len(_HEADING) :]))  # type: ignore[misc]
-
-
-def _places(count: int) -> str:
-    return ", ".join("?" * count)
 
 
 @lru_cache(64)

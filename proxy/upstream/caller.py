@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from msgspec import Struct
 from multidict import CIMultiDict
@@ -26,6 +26,7 @@ _CREDENTIAL_ENDINGS = (
 )
 _SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "session_id", "x-session-id")
 _INITIATOR = "x-initiator"  # Copilot bills each request in which this says "user"
+_SHORTEST_SECRET = 8  # characters; local servers are given keys such as "x" or "none", which are also words
 _ONCE_ONLY = ("content-encoding", "idempotency-key", "content-md5", "content-digest")
 
 
@@ -56,6 +57,15 @@ class Caller(Struct, frozen=True):
         """Codex counts only events, not comments, as signs of life."""
         return "codex" in (self.headers.get("originator", "") + self.headers.get("user-agent", "")).lower()
 
+    def without_secrets(self, text: str) -> str:
+        """Return text from the upstream, which may quote the credential that it refused, fit to be kept."""
+        secrets = _secrets(self.headers, self.url.raw_query_string) | {self.upstream.authorization or ""}
+        pieces = {piece for secret in secrets for piece in (secret, quote(utf8(secret)), *secret.split()[1:])}
+        for piece in sorted(pieces, key=len, reverse=True):
+            if len(piece) >= _SHORTEST_SECRET:
+                text = text.replace(piece, "***")
+        return text
+
     def for_new_body(self, purpose: str = "", *, follow_up: bool = False) -> CIMultiDict[str]:
         """Return the headers for a body that the proxy wrote.
 
@@ -77,10 +87,7 @@ def caller_of(
     headers = end_to_end(given, NOT_SENT)
     if accepted := headers.get("accept-encoding"):
         headers["Accept-Encoding"] = readable_encodings(accepted)
-    secrets = {value.removeprefix("Bearer ") for name, value in headers.items() if _is_credential(name)}
-    if query:
-        secrets |= {value for name, value in parse_qsl(query) if name in ("key", "token") or _is_credential(name)}
-    secrets = secrets or set(headers.getall("cookie", ()))  # only as a last resort, since cookies come and go
+    secrets = _secrets(headers, query)
     tenant = given.get("x-tailfold-scope", "")
     place = f"{upstream.name}\0{tenant}\0"
     session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
@@ -88,6 +95,13 @@ def caller_of(
     session = session and _keyed(key, f"\0{place}{session}")[:16]
     pruning_mode = given.get("x-tailfold-pruning", "")
     return Caller(protocol, upstream, path, query, headers, scope, session, model, tenant_named(tenant), pruning_mode)
+
+
+def _secrets(headers: CIMultiDict[str], query: str) -> set[str]:
+    secrets = {value.removeprefix("Bearer ") for name, value in headers.items() if _is_credential(name)}
+    if query:
+        secrets |= {value for name, value in parse_qsl(query) if name in ("key", "token") or _is_credential(name)}
+    return secrets or set(headers.getall("cookie", ()))  # only as a last resort, since cookies come and go
 
 
 @lru_cache(512)

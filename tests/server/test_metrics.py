@@ -30,11 +30,12 @@ async def test_metrics_count_what_the_provider_saw(start):
     assert metrics["store_errors_total",] == 0
 
 
-async def test_models_and_messages_add_no_series(start, protocol):
+async def test_keys_and_messages_add_no_series(start, protocol):
     rig = await start()
+    await rig.work(rig.agent(protocol), 1)
     before = await scrape(rig)
     for number in range(3):
-        await rig.work(rig.agent(protocol, model=f"model-{number}", key=f"key-{number}"), 1)
+        await rig.work(rig.agent(protocol, key=f"key-{number}"), 1)
     assert (await scrape(rig)).keys() == before.keys()
 
 

@@ -11,6 +11,7 @@ from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Total
 from proxy.protocols.wire import dumps
 from proxy.store import Forgotten, StoreError
 from proxy.store.schema import FORMAT
+from proxy.store.search import data_at, skeleton_after
 from proxy.store.store import ORDERS
 
 
@@ -149,6 +150,17 @@ def test_conversations_are_selected_by_tenant_whatever_its_name(store):
     for number, scope in enumerate(scopes):
         (found,) = store.conversations(tenant=scope)
         assert found.id == f"c{number}" and store.conversations(tenant=found.tenant) == [found]
+    assert store.sums() == (7, Totals(requests=7))
+    assert (store.sums("acme"), store.sums("nobody")) == ((1, Totals(requests=1)), (0, Totals()))
+
+
+def test_a_skeleton_leaves_out_the_wire_items_which_can_be_read_later(store):
+    entries = [message("a", b"inline"), message("b", b"shared", "k"), entry_of(reply("r1")), message("c")]
+    store.append(summary(), entries)
+    positions, found = zip(*skeleton_after(store, "c1", 0, 3), strict=True)
+    assert [one.data for one in found] == [b"", b"", entries[2].data]
+    assert data_at(store, [*positions, 999]) == dict(zip(positions, [one.data for one in entries], strict=False))
+    assert [one.id for _, one in skeleton_after(store, "c1", positions[-1], 3)] == ["c"]
 
 
 def test_forgetting_keeps_what_another_conversation_shares(store):

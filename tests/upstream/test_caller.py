@@ -23,3 +23,15 @@ def test_only_the_users_own_turn_is_billed_as_theirs(purpose, follow_up, expecte
         expected
     ]
     assert "x-initiator" not in caller({}).for_new_body(purpose, follow_up=follow_up)
+
+
+@pytest.mark.parametrize(
+    ("headers", "said", "kept"),
+    [
+        ({"Authorization": "Bearer sk-123456789"}, "Bad key: sk-123456789.", "Bad key: ***."),
+        ({"Authorization": "Token a/b+c=12345"}, "a/b+c=12345 or Token a/b+c=12345", "*** or ***"),
+        ({"x-api-key": "none"}, "none of the models", "none of the models"),
+    ],
+)
+def test_a_credential_that_the_upstream_quotes_is_taken_out(headers, said, kept):
+    assert caller(headers).without_secrets(said) == kept
