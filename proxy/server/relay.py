@@ -33,7 +33,11 @@ async def relay(
             asyncio.timeout(None) as outlet.deadline,
             await client.send(route.upstream, request.method, url, headers, data, decode=False) as answer,
         ):
-            await outlet.begin(end_to_end(answer.headers, NOT_RETURNED - {"content-length"}), answer.status)
+            returned = end_to_end(answer.headers, NOT_RETURNED - {"content-length"})
+            if "text/html" in request.headers.get("accept", "") or "sec-fetch-dest" in request.headers:
+                # A browser asks: the upstream's page would share an origin with the dashboard's session.
+                returned.add("Content-Security-Policy", "sandbox")
+            await outlet.begin(returned, answer.status)
             async for chunk in answer.content.iter_any():
                 outlet.chunks += 1
                 await outlet.write(chunk)
