@@ -5,7 +5,7 @@ import inspect
 import itertools
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -20,6 +20,8 @@ from proxy.protocols.protocol import Envelope, Protocol
 from proxy.protocols.request import Unmanageable, history_start, parse
 from proxy.protocols.wire import Json, dumps, loads
 from proxy.simulation.cache import PromptCache
+from proxy.simulation.memory import Memory, UnknownThread
+from proxy.simulation.quirks import REASONED, objections
 from proxy.simulation.rules import Invalid, blocks, check
 
 _HEADINGS = ("Goal", "Constraints & Preferences", "Progress", "Key Decisions", "Next Steps", "Critical Context")
@@ -35,6 +37,7 @@ class Say:
     thinking: str = ""
     cut_off: bool = False
     parts: Sequence[Part] = ()  # given instead of the above, to play a logged reply
+    amend: Callable[[Json], object] | None = None  # changes the reply's body, to add a provider's own fields
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Seen:
     envelope: Envelope
     messages: list[Message]
     tokens: int
+    resolved: bytes = b""  # the body, with whatever its ids stand for
 
     @property
     def purpose(self) -> str:
@@ -73,6 +77,7 @@ class Seen:
 
 
 Script = Callable[[Seen], Say | Fail | Awaitable[Say | Fail]]
+Rule = Callable[[Seen], str | Fail | None]  # a text is the message of a 400
 
 
 def filler_summary(seen: Seen) -> Say:
@@ -98,6 +103,12 @@ def _as_declared(body: Json, seen: Seen) -> None:
             item["namespace"] = group["name"]
 
 
+def _tie_to_reasoning(body: Json) -> None:
+    first, *rest = body.get("output") or [{}]
+    for item in rest if first.get("type") == "reasoning" else ():
+        item["id"] += REASONED
+
+
 @dataclass
 class Provider:
     """Use as `async with Provider(...) as provider`. Clients are answered from `queue`, then by `script`."""
@@ -106,6 +117,10 @@ class Provider:
     advertised: bool = False  # whether /v1/models states the window
     on_overflow: Literal["error", "vague", "truncate", "accept"] = "error"
     alternating: bool = False
+    quirks: Collection[str] = ()  # names in quirks.QUIRKS; a request that breaks one counts as invalid
+    rules: Sequence[Rule] = ()  # rules that the proxy cannot know of; their refusals are only counted
+    report: Callable[[Seen, Usage], Usage] | None = None  # the usage to report, given the true one, which is billed
+    memory: Memory | None = None  # with none, the ids in a request stand for nothing
     script: Script = field(default=lambda _: Say("Done."))
     summarize: Script = filler_summary
     queue: list[Say | Fail] = field(default_factory=list)
@@ -121,7 +136,7 @@ class Provider:
         self.seen: deque[Seen] = deque(maxlen=500)  # every request, the proxy's own and the refused included
         self.answered: deque[Seen] = deque(maxlen=500)  # the clients' requests that got a reply
         self.invalid: list[str] = []
-        self.overflows = self.summaries = self.hang_ups = 0
+        self.overflows = self.summaries = self.hang_ups = self.refusals = 0
         self.totals = Totals()
         self._cache, self._serials = PromptCache(self.prices.lifetime), itertools.count(1)
 
@@ -151,9 +166,19 @@ class Provider:
         try:
             seen = self._read(protocol, request, await request.content.read())
             signature = check(protocol, seen.envelope, seen.messages, alternating=self.alternating)
+            if objection := next(objections(self.quirks, protocol.name, seen.resolved), None):
+                raise Invalid(objection)
+        except UnknownThread:
+            error = protocol.error(404, "no such thread")
+            error["error"]["details"] = {"error_code": "thread_not_found"}
+            return web.json_response(error, status=404)
         except (Unmanageable, Invalid) as fault:
             self.invalid.append(str(fault))
             return web.json_response(protocol.error(400, str(fault)), status=400)
+        if refusal := next(filter(None, (rule(seen) for rule in self.rules)), None):
+            self.refusals += 1
+            failure = refusal if isinstance(refusal, Fail) else Fail(400, protocol.error(400, refusal))
+            return web.json_response(failure.body, status=failure.status)
         if route != protocol.path:
             return web.json_response({"input_tokens": seen.tokens})
         try:
@@ -163,10 +188,11 @@ class Provider:
             raise
 
     def _read(self, protocol: Protocol, request: web.BaseRequest, body: bytes) -> Seen:
-        parsed = parse(protocol, body, history_start(protocol, body), Limits())
+        resolved = dumps(self.memory.resolved(loads(body))) if self.memory else body
+        parsed = parse(protocol, resolved, history_start(protocol, resolved), Limits())
         tokens = self.tokens_in(parsed.envelope.weight + sum(message.weight for message in parsed.messages))
         self.seen.append(
-            Seen(protocol, request.raw_path, request.headers, body, parsed.envelope, parsed.messages, tokens)
+            Seen(protocol, request.raw_path, request.headers, body, parsed.envelope, parsed.messages, tokens, resolved)
         )
         return self.seen[-1]
 
@@ -184,9 +210,17 @@ class Provider:
         usage = self._bill(seen, sum(part.weight for part in parts))
         if over and self.on_overflow == "truncate":
             usage = Usage(self.window * 9 // 10, 0, 0, usage.output)
+        if self.report:
+            usage = self.report(seen, usage)
         stop: Stop = "length" if outcome.cut_off else "calls" if any(part.kind == "call" for part in parts) else "end"
         body = protocol.compose(seen.envelope.model, parts, usage, stop, str(serial))
         _as_declared(body, seen)
+        if "reasoning_ids" in self.quirks:
+            _tie_to_reasoning(body)
+        if outcome.amend:
+            outcome.amend(body)
+        if self.memory:
+            self.memory.keep(loads(seen.resolved), body)
         if not seen.purpose and not over:
             self.answered.append(seen)
         if not seen.envelope.stream:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from proxy.protocols.message import Message, Part
 from proxy.protocols.protocol import Envelope, Protocol
-from proxy.protocols.wire import dumps, json_object, loads, utf8
+from proxy.protocols.wire import Json, dumps, json_object, loads, utf8
 
 
 class Invalid(Exception):
@@ -45,12 +45,19 @@ def check(protocol: Protocol, envelope: Envelope, messages: Sequence[Message], *
 
 def _check_pairs(protocol: Protocol, spoken: Sequence[Message]) -> None:
     waiting: set[str] = set()
+    running: set[str] = set()  # calls that any later request may answer
     answering = False
     for message in spoken:
         for part in message.parts:
             if part.kind == "result":
-                _require(part.call_id in waiting, f"result {part.call_id} does not follow its call")
-                waiting.remove(part.call_id)
+                _require(
+                    part.call_id in waiting or part.call_id in running,
+                    f"result {part.call_id} does not follow its call",
+                )
+                waiting.discard(part.call_id)
+                running.discard(part.call_id)
+                if b'"running"' in message.raw and _block(message, part).get("status") == "running":
+                    running.add(part.call_id)
                 answering = True
             elif answering or message.role != "assistant":
                 _require(not waiting, f"calls {sorted(waiting)} have no result")
@@ -60,10 +67,16 @@ def _check_pairs(protocol: Protocol, spoken: Sequence[Message]) -> None:
                 _require(
                     free_text or json_object(part.text) is not None, f"the arguments of {part.call_id} are not JSON"
                 )
-                waiting.add(part.call_id)
+                is_async = b'"async"' in message.raw and _block(message, part).get("async")
+                (running if is_async else waiting).add(part.call_id)
         if protocol.name == "messages" and message.role != "assistant":
             _require(not waiting, f"calls {sorted(waiting)} have no result in the next message")
     _require(not waiting, f"calls {sorted(waiting)} have no result")
+
+
+def _block(message: Message, part: Part) -> Json:
+    item: Json = loads(message.raw)
+    return item["content"][part.slot] if isinstance(item.get("content"), list) and part.slot >= 0 else item
 
 
 def _check_reasoning(messages: Sequence[Message]) -> None:
