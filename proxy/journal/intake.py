@@ -50,6 +50,10 @@ class Intakes:
         self._remember(intake, root, caller.session)
         return intake
 
+    def discard(self, intake: Intake) -> None:
+        if intake.key:
+            self._recent.pop(intake.key)
+
     def _closest(self, root: str, session: str, body: bytes, start: int) -> tuple[Intake | None, int]:
         for size in _sizes(len(body) - start) if start else ():
             found = self._recent.get((root, session, size, body[start + size - _SAMPLE : start + size]))

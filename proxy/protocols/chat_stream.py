@@ -92,8 +92,6 @@ class _Calls:
 
 
 class ChatStream(Stream):
-    _id: object = None
-
     def begin(self) -> None:
         super().begin()
         self._first: Json = {}

@@ -51,11 +51,14 @@ class MessagesStream(Stream):
             else:
                 blocks[index][key] = (blocks[index].get(key) or "") + "".join(pieces)
         content = [block for block in blocks.values() if block["type"] != "text" or block.get("text")]
-        return {**self._message, "content": content}
+        return self._as_named({**self._message, "content": content})
 
     def adapt(self, data: Json) -> Json | None:
+        if data.get("type") == "message_start":
+            self._id = self._id or data["message"].get("id")
+            return None if self.rounds else data
         if "index" not in data:
-            return None if self.rounds and data.get("type") == "message_start" else data
+            return data
         block = data.get("content_block")
         place = self._place(data["index"], block.get("name") if block and block["type"] == "tool_use" else None)
         if self.hidden and data.get("incomplete"):

@@ -8,7 +8,6 @@ _ENDS = ("response.completed", "response.incomplete", "response.done")  # the la
 
 
 class ResponsesStream(Stream):
-    _id: object = None
     _sequence = -1
     _changed = False  # once an event is dropped, those after it are numbered anew
 
@@ -47,7 +46,7 @@ class ResponsesStream(Stream):
             items[place] = {**items[place], "content": [text]}
         # The finished items come first: only they are sure to hold `encrypted_content`.
         final = self._response.get("output") or []
-        return {**self._response, "output": list(items.values()) if len(items) >= len(final) else final}
+        return self._as_named({**self._response, "output": list(items.values()) if len(items) >= len(final) else final})
 
     def adapt(self, data: Json) -> Json | None:
         changes: Json = {}

@@ -19,6 +19,7 @@ class Stream(ABC):
         self.hides_usage = False  # the proxy asked for a usage report that the client did not
         self.rounds = 0  # earlier rounds of which the client has been sent a part
         self.complete = False
+        self._id: object = None  # of the reply, as the client was told it
         self._places: dict[object, int | None] = {}
         self._shown = 0
         self.begin()
@@ -35,6 +36,10 @@ class Stream(ABC):
             self._places[index] = None if hidden else self._shown
             self._shown += not hidden
         return self._places[index]
+
+    def _as_named(self, body: Json) -> Json:
+        """Give a later round the first one's id: the client may send that back, to continue from the reply."""
+        return {**body, "id": self._id} if self.rounds and self._id else body
 
     @abstractmethod
     def read(self, data: Json) -> Step:

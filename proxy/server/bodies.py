@@ -66,6 +66,11 @@ class Body:
             raise Unmanageable("not in the encoding that it names") from fault
         return b"".join(chunks)
 
+    def reserve(self, size: int) -> None:
+        """Count a body that is about to be built from this one."""
+        self._check(size)
+        self._hold(size)
+
     def release(self) -> None:
         self._in_flight.total -= self._held
         self._held = 0
