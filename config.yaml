@@ -9,6 +9,8 @@ allowed_hosts: []             # more host names of the proxy, and web sites that
 data_dir: null                # your user data directory, such as ~/.local/share/tailfold
 store: null                   # a postgresql:// URL; SQLite in data_dir otherwise
 retention: null               # such as 30d: forget conversations that have been idle that long
+key_pools: {}                 # NAME: {sha256: [...]}: keys that count as one, each given by its SHA-256
+shutdown_grace_seconds: null  # how long `serve` keeps its port open after SIGTERM; 5, or 0 on loopback
 log_level: info
 
 observe_only: false           # log and report what would be done, change nothing

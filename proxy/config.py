@@ -80,6 +80,10 @@ class Limits(Section, frozen=True):
     hook_seconds: Seconds = 10
 
 
+class KeyPool(Section, frozen=True):
+    sha256: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{64}$")], ...] = ()  # of each key, so that no setting holds one
+
+
 class Policy(Section, frozen=True):
     """The settings that can differ from one model to the next."""
 
@@ -98,6 +102,8 @@ class Config(Section, frozen=True):
     data_dir: str | None = None
     store: str | None = None
     retention: str | None = None
+    key_pools: dict[str, KeyPool] = field(default_factory=dict)
+    shutdown_grace_seconds: Annotated[float, Meta(ge=0, le=600)] | None = None
     observe_only: bool = False
     tools: Literal["after-first-edit", "always", "never"] = "after-first-edit"
     commands: bool = True

@@ -14,6 +14,7 @@ from proxy.cli.opening import opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.config import Config, ConfigError, config_file, load
 from proxy.context.prices import Prices
+from proxy.context.windows import window_of
 from proxy.log.entries import Window
 from proxy.protocols import PROTOCOLS
 from proxy.store import Store, StoreError
@@ -152,7 +153,7 @@ class _UpstreamCheck:
             for name in models or names * (len(names) == 1):
                 model = Model(caller.scope, name, look_up(name, self._upstream.name))
                 if listing.status:
-                    model.server = await discovery.ask(name)
+                    model.hear(await discovery.ask(name))
                 if self._store:
                     model.adopt(self._store.facts.get(model.fact))
                 if names and not listing.lists(name) and not model.server.window:
@@ -188,13 +189,14 @@ class _UpstreamCheck:
 
     def _describe(self, name: str, model: Model) -> None:
         add, configured, stated = self._report.add, self._settings.policy(name).context_window, model.server.window
-        if window := model.window(configured):
+        if window := window_of(model.known(), configured):
             add("ok", "window", f"{name}: {_worded(window, model)}")
         else:
             add("note", "window", f"{name}: unknown until its first overflow; or set context_window under `models`")
         if configured and 0 < stated < configured:
             add("note", "window", f"{name}: the config says {configured:,}, but the server only {stated:,}; lower it")
-        add("ok" if model.prices.dollars else "note", "prices", f"{name}: {_priced(model.prices)}")
+        prices = model.known().prices
+        add("ok" if prices.dollars else "note", "prices", f"{name}: {_priced(prices)}")
 
 
 def _worded(window: Window, model: Model) -> str:

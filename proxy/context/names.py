@@ -27,12 +27,10 @@ def names_in(text: str, *, escaped: bool = False) -> list[str]:
 
 def names_by_slot(message: Message) -> dict[int, list[str]]:
     """Return the names in each part of a message. They are remembered on it, since each prune asks again."""
-    memo = vars(message)
-    if "names" not in memo:
+    if message.names is None:
         parts = [part for part in message.parts if part.kind in ("text", "call", "result")]
-        memo["names"] = {part.slot: names_in(part.text, escaped=part.kind == "call") for part in parts}
-    names: dict[int, list[str]] = memo["names"]
-    return names
+        message.names = {part.slot: names_in(part.text, escaped=part.kind == "call") for part in parts}
+    return message.names
 
 
 def fitting(names: Iterable[str], weight: int) -> list[str]:

@@ -18,7 +18,15 @@ _AROUND = 120  # characters on each side of a match
 _HITS_EACH = 3
 _PAGE_HITS = 30
 _LEAST_PAGE = 300  # characters
+_MOST_IDS, _LONGEST_OFFSET = 50, 11  # the latter in digits
+USAGE = 'Give {"ids": ["m12"]} to read, {"query": "text"} to search, and "offset" as a whole number to go on.'
 _NO_ROOM = "\n[The rest did not fit the context window. Ask for less at a time, or search.]"
+
+
+class Query(Struct, frozen=True):
+    ids: list[str]
+    text: str
+    offset: int
 
 
 class Recalled(Struct, frozen=True):
@@ -33,6 +41,21 @@ class Piece(Struct, frozen=True, gc=False):
     label: str
     part: Part
     in_view: bool
+
+
+def query_in(arguments: Json) -> Query | None:
+    """Read a call's arguments, as leniently as small models need. None if they make no sense."""
+    ids = arguments.get("ids") or arguments.get("id") or []
+    text, offset = arguments.get("query") or "", str(arguments.get("offset") or 0)
+    if isinstance(ids, str):  # a list, written as text
+        ids = [one for part in ids.split(",") if (one := part.strip(" []\"'"))]
+    elif not isinstance(ids, list):
+        ids = [ids]
+    if not (isinstance(text, str) and all(isinstance(one, str | int) for one in ids)):
+        return None
+    if not offset.isdecimal() or len(offset) > _LONGEST_OFFSET:
+        return None
+    return Query([str(one) for one in ids[:_MOST_IDS]], text, int(offset))
 
 
 def recall(protocol: Protocol, view: View, ids: Sequence[str], query: str, offset: int, page: int) -> Recalled:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from operator import attrgetter
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from proxy.context.layout import Layout, first_changed
 from proxy.log.history import History
 from proxy.protocols.message import Message, Part, echo_of
 from proxy.protocols.protocol import Protocol
-from proxy.protocols.wire import dumps, json_object
+from proxy.protocols.wire import dumps, json_object, loads
 
 REMOVED = "[removed]"
 PRUNABLE_FROM = 120  # weight; a stub would save next to nothing on less
@@ -141,11 +142,13 @@ def with_cache_marks(protocol: Protocol, view: View, others: int) -> list[Messag
         if index >= 0 and not messages[index].marks and view.items[index].marks < used:
             # A marker may not have a shorter life than a later one, so copy the next of the client's.
             following = view.items[bisect_left(view.items, view.items[index].marks + 1, key=attrgetter("marks"))]
-            memo = vars(messages[index])
-            if memo.get("mark") != (mark := following.message.marks[0]):
-                memo.update(mark=mark, marked=protocol.marked(messages[index], mark))
-            messages[index] = memo["marked"]
+            messages[index] = _marked(protocol, messages[index], dumps(following.message.marks[0]))
     return [message for message in messages if message.raw]
+
+
+@lru_cache(64)  # the same messages are marked on request after request
+def _marked(protocol: Protocol, message: Message, mark: bytes) -> Message:
+    return protocol.marked(message, loads(mark))
 
 
 def is_prunable(part: Part) -> bool:

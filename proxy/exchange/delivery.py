@@ -1,9 +1,9 @@
 """What the client is sent: the provider's own bytes where possible, and always one valid reply or one error."""
 
+from proxy.context.outgoing import Changes
 from proxy.exchange.attempt import Attempt
-from proxy.exchange.outgoing import Changes
+from proxy.exchange.editor import Editor
 from proxy.exchange.outlet import Outlet
-from proxy.exchange.scene import Scene
 from proxy.protocols.errors import message_in
 from proxy.protocols.message import Reply
 from proxy.protocols.splice import Splice
@@ -14,10 +14,11 @@ _JSON = {"Content-Type": "application/json"}
 
 
 class Delivery:
-    def __init__(self, scene: Scene, outlet: Outlet) -> None:
-        self._scene, self._outlet, self._protocol = scene, outlet, scene.path.protocol
-        streamed = scene.path.envelope.stream
-        self._splice = Splice(self._protocol, scene.config.limits.event_bytes) if streamed else None
+    def __init__(self, editor: Editor, outlet: Outlet) -> None:
+        situation = editor.situation
+        self._editor, self._outlet, self._protocol = editor, outlet, situation.protocol
+        self._caller, self._limits = editor.place.caller, situation.config.limits
+        self._splice = Splice(self._protocol, self._limits.event_bytes) if situation.envelope.stream else None
         self.wait()
 
     @property
@@ -28,15 +29,14 @@ class Delivery:
     def wait(self) -> None:
         """Keep the client alive from here until the next content."""
         if splice := self._splice:
-            caller = self._scene.path.caller
-            self._outlet.keepalive = lambda: splice.stream.keepalive(needs_events=caller.needs_events)
+            self._outlet.keepalive = lambda: splice.stream.keepalive(needs_events=self._caller.needs_events)
 
     def attempt(self, changes: Changes, *, edited: bool, whole: bool) -> Attempt:
         if splice := self._splice:
             splice.begin(whole=whole)
             splice.stream.hidden, splice.stream.hides_usage = changes.tools, changes.usage
-        scene, notice = self._scene, self._notice(changes) if edited else ""
-        return Attempt(scene.path.caller, self._outlet, self._splice, notice, scene.config.limits.body_bytes)
+        notice = self._notice(changes) if edited else ""
+        return Attempt(self._caller, self._outlet, self._splice, notice, self._limits.body_bytes)
 
     def partial(self) -> Reply | None:
         try:
@@ -85,10 +85,11 @@ class Delivery:
 
     def _notice(self, changes: Changes) -> str:
         """Say what was done: the edits on the path by kind, those made for this request, and the sizes."""
-        path, done = self._scene.path, self._scene.done
-        fields = [f"{kind}={count}" for kind, count in path.view.layout.counts.items()]
-        fields += [f"new={'+'.join(dict.fromkeys(done))}"] if done else []
-        fields += [f"output_limit={changes.limit}"] if changes.limit else []
-        return ", ".join(
-            [*fields, f"history={path.history_size}", f"view={path.size}", f"conversation={path.conversation}"]
-        )
+        situation = self._editor.situation
+        fields = [f"{kind}={count}" for kind, count in situation.view.layout.counts.items()]
+        if situation.edits_made:
+            fields.append(f"new={'+'.join(dict.fromkeys(situation.edits_made))}")
+        if changes.limit:
+            fields.append(f"output_limit={changes.limit}")
+        fields += [f"history={situation.history_size}", f"view={situation.size}"]
+        return ", ".join([*fields, f"conversation={self._editor.place.conversation}"])

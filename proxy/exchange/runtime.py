@@ -5,20 +5,19 @@ import time
 from collections.abc import Callable
 
 from proxy.config import Config
-from proxy.context.rewrites import Written
 from proxy.events import Events
 from proxy.exchange.outlet import Outlet
 from proxy.journal.credentials import Credentials
 from proxy.journal.intake import Intakes
 from proxy.journal.journal import Journal
 from proxy.journal.upkeep import keep_store, sweep
-from proxy.log.edits import BranchSummary
-from proxy.lru import Lru
 from proxy.store import Store
 from proxy.store.async_store import AsyncStore
-from proxy.summaries.candidates import Candidate, Candidates
+from proxy.summaries.background import Background
+from proxy.summaries.desk import Desk
 from proxy.summaries.hooks import Hooks
-from proxy.summaries.jobs import Jobs, Slots
+from proxy.summaries.jobs import Jobs
+from proxy.summaries.leases import Leases
 from proxy.tasks import Tasks
 from proxy.upstream.http import Client
 from proxy.upstream.models import Models
@@ -29,7 +28,7 @@ _TICK = 0.5  # seconds
 class Runtime:
     def __init__(self, config: Config, store: Store, clock: Callable[[], float] = time.time) -> None:
         self.config, self.clock = config, clock
-        self.hooks = Hooks(config.hooks, config.limits.hook_seconds)
+        hooks = Hooks(config.hooks, config.limits.hook_seconds)
         self.events, self.tasks = Events(), Tasks()
         self.store = AsyncStore(store, self.events)
         self.client = Client()
@@ -37,13 +36,8 @@ class Runtime:
         self.credentials = Credentials(self.store)
         self.journal = Journal(self.store, self.credentials)
         self.models = Models(self.store, self.client, self.tasks)
-        self.slots = Slots()
-        self.candidates = Candidates(self.store, self.credentials)
-        self.compactions: Jobs[Candidate] = Jobs(self.tasks)
-        self.batches: Jobs[dict[str, str]] = Jobs(self.tasks)
-        self.branches: Jobs[BranchSummary | None] = Jobs(self.tasks)
-        self.written: Lru[str, list[Written]] = Lru(16 << 20)  # by root
-        self.batch_turns = asyncio.Semaphore(4)
+        desk = Desk(self.client, self.models, self.credentials, self.journal, self.events, clock)
+        self.background = Background(desk, Jobs(self.tasks, Leases(self.store), self.credentials), self.store, hooks)
         self.outlets: set[Outlet] = set()
         self._loops = [
             asyncio.create_task(self._watch_outlets()),
@@ -53,7 +47,7 @@ class Runtime:
 
     def configure(self, config: Config) -> None:
         if (config.hooks, config.limits.hook_seconds) != (self.config.hooks, self.config.limits.hook_seconds):
-            self.hooks = Hooks(config.hooks, config.limits.hook_seconds)
+            self.background.hooks = Hooks(config.hooks, config.limits.hook_seconds)
         self.config = config
 
     async def close(self) -> None:

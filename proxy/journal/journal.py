@@ -10,9 +10,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from proxy.context.layout import layout_of
+from proxy.context.view import View, build_view
 from proxy.journal.credentials import Credentials
 from proxy.journal.intake import Intake
-from proxy.journal.path import Path, State, Unsaved
+from proxy.journal.place import Place, State, Unsaved
 from proxy.log.edits import Edit
 from proxy.log.entries import Bill, Conversation, Directive, Entry, ReplyRecord, Totals, entry_of, timed_id, totals_of
 from proxy.log.history import History, body_key, message_entries, title_of
@@ -23,9 +25,10 @@ from proxy.protocols.wire import dumps, storable
 from proxy.store import Forgotten, Store, StoreError
 from proxy.store.async_store import AsyncStore
 from proxy.store.store import GLANCE
-from proxy.tasks import MUCH
+from proxy.tasks import MUCH, offload
 from proxy.upstream.caller import Caller
 
+_WORK_A_MESSAGE, _WORK_AN_EDITED_BYTE = 400, 8  # in bytes of parsing, for `offload`
 _STATE_CHARGE = 8192
 _NEAR = 48  # new messages up to which one short query checks the cached state
 _MOST_RETRIES_OWED = 32  # past this, a client that retries in vain only replaces its last record
@@ -36,12 +39,12 @@ class Journal:
     def __init__(self, store: AsyncStore, credentials: Credentials) -> None:
         self._store, self._credentials = store, credentials
         self._states: Lru[str, State] = Lru(24 << 20)  # by the last message of a request
-        self._owed: Lru[str, Path] = Lru(256 << 20)  # likewise, for paths that the store is behind on
+        self._owed: Lru[str, Place] = Lru(256 << 20)  # likewise, for paths that the store is behind on
         self._bills: Lru[str, list[tuple[Entry, Bill]]] = Lru(1 << 20)  # by conversation
         self._replies: Lru[tuple[str, str], tuple[str, list[str]]] = Lru(4 << 20)
         self.writes = 0
 
-    async def find(self, caller: Caller, intake: Intake) -> Path:
+    async def find(self, caller: Caller, intake: Intake) -> Place:
         history = intake.history
         ids, known = history.ids, None
         for depth in range(len(ids) - 1, -1, -1):
@@ -56,34 +59,32 @@ class Journal:
             state, directives = _placed(history, caller.session, _marks(known, depth), known), []
         if known and not known.unsaved and not self._store.fault and 0 < depth < len(ids) - 1:
             self._states.pop(ids[depth])
-        path = Path(caller, intake, state or self._unplaced(caller, intake), directives)
-        await path.refresh()
-        return path
+        state = state or self._unplaced(caller, intake)
+        return Place(caller, intake, state, directives, await _view(intake, state))
 
-    async def commit(self, path: Path, edit: Edit) -> bool:
-        """Add an edit to the path. If another request was first with one, the path adopts that, and this is False."""
-        entry, state = entry_of(edit), path.state
+    async def commit(self, place: Place, edit: Edit) -> Place:
+        """Add an edit to the path. If another request was first with one, the path ends with that one instead."""
+        entry, state = entry_of(edit), place.state
         unsaved = (*state.unsaved, Unsaved(edit, [entry]))
-        path.state = replace(state, edits=(*state.edits, edit), unsaved=unsaved, size=state.size + len(entry.data))
-        await self.save(path)
-        await path.refresh()
-        return path.state.edits[-1] is edit
+        state = replace(state, edits=(*state.edits, edit), unsaved=unsaved, size=state.size + len(entry.data))
+        state = await self._save(replace(place, state=state))
+        return replace(place, state=state, view=await _view(place.intake, state))
 
-    async def record(self, path: Path, reply: ReplyRecord, output: Sequence[Message], remote_id: str) -> None:
-        state, root = path.state, path.history.root
+    async def record(self, place: Place, reply: ReplyRecord, output: Sequence[Message], remote_id: str) -> None:
+        state, root = place.state, place.history.root
         if len(state.unsaved) > _MOST_RETRIES_OWED and _is_retry(state.unsaved[-1].record, reply):
             state = replace(state, reply=None, unsaved=state.unsaved[:-1])
-        entries = [] if state.reply and state.reply.setup == reply.setup else path.intake.setup.entries(reply.time)
-        entries += message_entries(path.history, len(path.history.ids), reply.id, reply.time)
+        entries = [] if state.reply and state.reply.setup == reply.setup else place.intake.setup.entries(reply.time)
+        entries += message_entries(place.history, len(place.history.ids), reply.id, reply.time)
         entries.append(entry_of(reply))
         entries += [Entry("output", reply.id, "", reply.time, one.raw, body_key(root, one)) for one in output]
-        path.state = replace(state, reply=reply, unsaved=(*state.unsaved, Unsaved(reply, entries)))
-        if not (state.reply and state.reply.depth < reply.depth) or path.envelope.remote:
-            ids = path.history.ids
+        answered = replace(state, reply=reply, unsaved=(*state.unsaved, Unsaved(reply, entries)))
+        if not (state.reply and state.reply.depth < reply.depth) or place.intake.request.envelope.remote:
+            ids = place.history.ids
             if sum([message.weight for message in output]) > _TELLING_ECHO:
                 self._replies.put((root, reply.echo), (state.conversation, ids), 400 + 80 * len(ids))
             self._replies.put((root, remote_id), (state.conversation, []))
-        await self.save(path)
+        await self._save(replace(place, state=answered))
 
     async def bill(self, conversation: str, tip: str, bill: Bill, now: float) -> None:
         entry = Entry("bill", timed_id(now), tip, now, dumps(bill))
@@ -92,13 +93,15 @@ class Journal:
                 return
         self._bills.put(conversation, [*(self._bills.get(conversation) or ())[-50:], (entry, bill)], 4096)
 
-    async def save(self, path: Path) -> None:
-        state, history = path.state, path.history
-        if state.unsaved and await self._credentials.accepted(path.caller):
+    async def _save(self, place: Place) -> State:
+        """Write what the path owes, if the store takes it, and return its state afterwards."""
+        state = saved = place.state
+        history = place.history
+        if state.unsaved and await self._credentials.accepted(place.caller):
             bills = self._bills.pop(state.conversation) or []
-            ends = path.request.ends
+            ends = place.intake.request.ends
             much = ends[-1] - ends[max(0, history.start(state.logged) - 1)] * bool(state.logged) > MUCH
-            summary = _summary(path)
+            summary = _summary(place)
             try:
                 self.writes += 1
                 written = await self._store.call(
@@ -106,27 +109,27 @@ class Journal:
                 )
             except Forgotten:
                 self._owed.pop(history.tip)
-                path.state = _anew(path)
-                return await self.save(path)
+                return await self._save(replace(place, state=_anew(place)))
             except StoreError:
-                self._owed.put(history.tip, path, 4 * len(path.request.body) + _STATE_CHARGE)
+                self._owed.put(history.tip, place, 4 * len(place.intake.request.body) + _STATE_CHARGE)
                 if bills:
                     self._bills.put(state.conversation, bills, 4096)
             else:
-                path.state = written if path.state is state else path.state
+                saved = written
                 self._owed.pop(history.tip)
-                await self._credentials.note_session(path.caller, history.root)
+                await self._credentials.note_session(place.caller, history.root)
             for earlier in state.unsaved[:-1]:  # this path now carries what those requests owed
                 if earlier.record.anchor != history.tip:
                     self._owed.pop(earlier.record.anchor)
-        owed = sum([len(entry.data) for one in path.state.unsaved for entry in one.entries])
-        self._states.put(history.tip, path.state, _STATE_CHARGE + path.state.size + owed)
+        owed = sum([len(entry.data) for one in saved.unsaved for entry in one.entries])
+        self._states.put(history.tip, saved, _STATE_CHARGE + saved.size + owed)
+        return saved
 
     async def catch_up(self) -> bool:
         """Write what is owed for conversations that have not come back by themselves. True when nothing is left."""
-        for path in self._owed.values():
-            self._owed.pop(path.history.tip)
-            await self.save(path)
+        for owed in self._owed.values():
+            self._owed.pop(owed.history.tip)
+            await self._save(owed)
             if self._store.fault:
                 return False
         return True
@@ -141,6 +144,20 @@ class Journal:
         if not recent:
             return State(os.urandom(6).hex())
         return State(recent[0], logged=sum(one == two for one, two in zip(recent[1], history.ids, strict=False)))
+
+
+async def _view(intake: Intake, state: State) -> View:
+    """Apply the state's edits, starting from the view that was last worked out."""
+    earlier, shared, history, edits = intake.view, intake.shared, intake.history, state.edits
+    work = _WORK_A_MESSAGE * (len(history.messages) - shared)
+    if not earlier.layout.leads_to(edits):
+        work += state.size * _WORK_AN_EDITED_BYTE
+    elif len(edits) > len(earlier.layout.edits):
+        work += earlier.weight - earlier.weight_before(earlier.index(earlier.layout.pruned_through))
+    protocol = intake.request.protocol
+    view = await offload(work, lambda: build_view(protocol, history, layout_of(edits, earlier.layout), earlier, shared))
+    intake.view, intake.shared = view, len(history.messages)
+    return view
 
 
 def _is_retry(last: Edit | ReplyRecord, reply: ReplyRecord) -> bool:
@@ -191,23 +208,35 @@ def _placed(
     return State(placement.conversation, edits, placement.reply or own.reply, logged, own.unsaved, size)
 
 
-def _anew(path: Path) -> State:
+def _anew(place: Place) -> State:
     """A conversation that was forgotten and goes on all the same is logged whole again, with the edits in use."""
-    state = path.state
+    state = place.state
     owed = {one.record.id for one in state.unsaved}
     *rest, last = [Unsaved(edit, [entry_of(edit)]) for edit in state.edits if edit.id not in owed] + [*state.unsaved]
-    last = replace(last, entries=[*path.intake.setup.entries(last.record.time), *last.entries])
+    last = replace(last, entries=[*place.intake.setup.entries(last.record.time), *last.entries])
     return replace(state, logged=0, unsaved=(*rest, last))
 
 
-def _summary(path: Path) -> Conversation:
-    state, history = path.state, path.history
+def _summary(place: Place) -> Conversation:
+    state, history = place.state, place.history
     now, last = state.unsaved[-1].record.time, state.unsaved[-1].record
-    sizes = (last.history_tokens, last.view_tokens) if isinstance(last, ReplyRecord) else (path.history_size, path.size)
+    if isinstance(last, ReplyRecord):
+        sizes = last.history_tokens, last.view_tokens
+    else:
+        sizes = max(last.tokens_before, state.reply.history_tokens if state.reply else 0), last.tokens_after
     title = "" if state.logged else title_of(history)
-    model, session = storable(path.model), path.caller.session
+    model, session = storable(place.model), place.caller.session
     return Conversation(
-        state.conversation, path.protocol.name, model, title, session, now, now, history.tip, len(history.ids), *sizes
+        state.conversation,
+        place.caller.protocol.name,
+        model,
+        title,
+        session,
+        now,
+        now,
+        history.tip,
+        len(history.ids),
+        *sizes,
     )
 
 

@@ -38,7 +38,7 @@ class Part(Struct, frozen=True, gc=False):
     media: tuple[Json, ...] = ()
 
 
-class Message(Struct, dict=True, eq=False):
+class Message(Struct, eq=False):
     """One item of a request's history. `raw` is what gets forwarded."""
 
     raw: bytes
@@ -47,6 +47,7 @@ class Message(Struct, dict=True, eq=False):
     weight: int
     normal: str  # empty for an aside: a message that has no part in the history's identity
     marks: tuple[Json, ...] = ()  # the client's cache markers
+    names: dict[int, list[str]] | None = None  # a cache: the names in each part, by its slot
 
     def of(self, kind: Kind) -> list[Part]:
         return [part for part in self.parts if part.kind == kind]

@@ -106,6 +106,7 @@ class Messages(Protocol):
 
     def envelope(self, fields: Json) -> Envelope:
         tools, thinking = fields.get("tools") or [], fields.get("thinking") or {}
+        thread = fields.get("thread")
         manual = thinking.get("type") == "enabled"
         formatted = fields.get("output_format") or (fields.get("output_config") or {}).get("format")
         return self._envelope(
@@ -113,7 +114,7 @@ class Messages(Protocol):
             constrained=bool(formatted) or (fields.get("tool_choice") or {}).get("type") in ("any", "tool"),
             hosted=bool(fields.get("mcp_servers"))
             or any(not (tool.get("type") or "custom").startswith(_CLIENT_TOOLS) for tool in tools),
-            remote=str(fields.get("thread") or ""),
+            remote=str(thread) if thread and thread.get("type") != "create" else "",
             elastic=bool(fields.get("context_management")) or any(tool.get("defer_loading") for tool in tools),
             thinking_budget=count(thinking.get("budget_tokens")) if manual else 0,
             # Dropping manual thinking would switch it off in mid-turn, so it stays until it is refused.

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from proxy.protocols.message import (
     Message,
@@ -23,10 +23,14 @@ from proxy.protocols.stream import Stream
 from proxy.protocols.wire import Json, count, dumps, loads
 
 _ERROR_TYPES = {400: "invalid_request_error", 403: "permission_error", 413: "request_too_large"}
+_NOT_FOR_SUMMARIES = frozenset(
+    {"n", "stop", "stop_sequences", "prediction", "background", "compaction", "fallback_credit_token"}
+    | {"thread", "stream_options"}
+)
 _TOOL_CREDENTIALS = ("authorization", "headers", "server_url")
 
 
-class Envelope(Struct, frozen=True, dict=True):
+class Envelope(Struct, frozen=True):
     """A request without its history."""
 
     fields: Json
@@ -43,6 +47,8 @@ class Envelope(Struct, frozen=True, dict=True):
     thinking_budget: int = 0  # tokens of manual thinking, which the output limit must exceed
     binds_thinking: bool = False  # an edit invalidates the thinking before it
     marks: tuple[Json, ...] = ()
+    # A cache, since an envelope lasts from request to request: the bytes around the history, by what was changed.
+    frames: dict[object, tuple[bytes, bytes]] = field(default_factory=dict)
 
 
 class Protocol(ABC):
@@ -186,10 +192,10 @@ class Protocol(ABC):
     def without_calls(self, fields: Json) -> Json:
         return {**fields, "tool_choice": "none"}
 
-    def for_summary(self, fields: Json) -> Json:
+    def for_summary(self, fields: Json, *, usage: bool) -> Json:
         """Reset what would cut a summary short, and keep all that the prompt cache depends on."""
-        reset = ("n", "stop", "stop_sequences", "prediction", "background", "compaction", "fallback_credit_token")
-        return self.with_usage({**{k: v for k, v in fields.items() if k not in reset}, "stream": True})
+        kept = {key: value for key, value in fields.items() if key not in _NOT_FOR_SUMMARIES} | {"stream": True}
+        return self.with_usage(kept) if usage else kept
 
     def credential(self, key: str) -> dict[str, str]:
         """Return the headers that present an API key."""

@@ -4,13 +4,14 @@ import time
 
 from aiohttp import web
 
+from proxy.context.outgoing import Changes, body_for
+from proxy.context.situation import Situation
 from proxy.events import log
 from proxy.exchange.attempt import UpstreamFault
-from proxy.exchange.exchange import Exchange, stage
-from proxy.exchange.outgoing import Changes, body_for
+from proxy.exchange.editor import open_editor
+from proxy.exchange.exchange import Exchange
 from proxy.exchange.outlet import Outlet
 from proxy.exchange.runtime import Runtime
-from proxy.exchange.scene import Scene
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.request import OverLimit, Unmanageable
 from proxy.protocols.sse import frame
@@ -82,10 +83,13 @@ class Front:
         )
         try:
             encoding = request.headers.get("content-encoding", "identity")
-            scene = await stage(runtime, caller, wire if encoding == "identity" else await body.decoded(wire, encoding))
+            plain = wire if encoding == "identity" else await body.decoded(wire, encoding)
+            editor = await open_editor(
+                runtime, caller, await runtime.intakes.read(caller, plain, runtime.config.limits)
+            )
             if route.kind == "managed":
-                return await Exchange(scene, outlet, wire, started).run()
-            return await self._relay_view(request, route, outlet, scene, caller, wire)
+                return await Exchange(editor, outlet, wire, started).run()
+            return await self._relay_view(request, route, outlet, editor.situation, caller, wire)
         except Unmanageable as fault:
             runtime.events.emit("unmanaged", "", cause=str(fault))
         except (OverLimit, Crowded, UpstreamFault, ConnectionError):
@@ -102,10 +106,10 @@ class Front:
         await relay(runtime.client, request, route, outlet, wire)
 
     async def _relay_view(
-        self, request: web.BaseRequest, route: Route, outlet: Outlet, scene: Scene, caller: Caller, wire: bytes
+        self, request: web.BaseRequest, route: Route, outlet: Outlet, situation: Situation, caller: Caller, wire: bytes
     ) -> None:
         """Count or compact what the model would be sent, not the whole history."""
-        viewed = None if scene.passive or scene.config.observe_only else body_for(scene.path, Changes(scene.tools))
+        viewed = body_for(situation, Changes(situation.served))
         await relay(
             self._runtime.client, request, route, outlet, viewed or wire, caller.for_new_body() if viewed else None
         )

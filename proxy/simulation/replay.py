@@ -18,12 +18,12 @@ from msgspec.structs import replace
 
 from proxy.config import Config, Policy, Summarizer
 from proxy.context.layout import Layout
+from proxy.context.served import CHECKPOINT, PRUNE
 from proxy.context.view import View
+from proxy.exchange.editor import open_editor
 from proxy.exchange.exchange import Exchange
-from proxy.exchange.outgoing import CHECKPOINT, PRUNE
 from proxy.exchange.outlet import Outlet
 from proxy.exchange.runtime import Runtime
-from proxy.exchange.scene import Scene
 from proxy.journal.intake import Intake
 from proxy.log.entries import Totals, totals_of
 from proxy.log.history import identify
@@ -78,7 +78,7 @@ async def replay(script: Script, config: Config, window: int | None, advance: Ca
         with tempfile.TemporaryDirectory(prefix="tailfold-replay-") as folder:
             settings = _contained(config, script.models, windows, folder)
             runtime = Runtime(settings, open_store(settings), model.clock)
-            runtime.hooks = _NoHooks()
+            runtime.background.hooks = _NoHooks()
             try:
                 largest, refused = await _play(script, runtime, Upstream(provider.url), model, advance)
                 conversations = await runtime.store.read(lambda store: store.conversations())
@@ -98,16 +98,15 @@ async def _play(
         headers = {"content-type": "application/json", "x-session-id": turn.reply.session}
         caller = caller_of(runtime.store.key, protocol, upstream, upstream.route(protocol.path), "", headers)
         intake = _intake(script, turn, messages, caller.root, intake if shared else None, shared)
-        path = await runtime.journal.find(caller, intake)
-        scene, outlet = Scene(runtime, path, await runtime.models.get(caller, path.model)), _Outlet()
+        editor, outlet = await open_editor(runtime, caller, intake), _Outlet()
         # Only a view that has no edit is sent as the client wrote it.
-        wire = b"" if path.view.layout.edits else body_of(turn.opening.frame, messages)
-        await Exchange(scene, outlet, wire, time.monotonic()).run()
+        wire = b"" if editor.place.view.layout.edits else body_of(turn.opening.frame, messages)
+        await Exchange(editor, outlet, wire, time.monotonic()).run()
         await runtime.tasks.close(_PATIENCE)  # a summary is ready by the next request
         if outlet.response is None or outlet.response.status != 200:
             refused += 1
-        elif path.state.reply:
-            largest = max(largest, path.state.reply.view_tokens)
+        else:
+            largest = max(largest, editor.situation.size)
         advance()
     return largest, refused
 

@@ -1,107 +1,129 @@
-"""Summaries that are being written, or are written and not yet used."""
+"""The one kind of background job: it writes a draft, once across replicas, for the paths that hold one message."""
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
 
 from msgspec import Struct
 
-from proxy.journal.path import Path
+from proxy.context.actions import Draft
+from proxy.journal.credentials import Credentials
+from proxy.journal.place import Place
+from proxy.log.entries import Purpose
 from proxy.log.history import History
 from proxy.lru import Lru
+from proxy.summaries.leases import Claim, Leases
 from proxy.tasks import Tasks
 
-T = TypeVar("T")
-GRACE = 0.25  # seconds for which a request waits on a summary that it could do without
-_FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 1800.0
-_MOST_JOBS = 64  # of one kind in one conversation
-_CHARGE = 16 << 10
+_GRACE = 0.25  # seconds for which a request waits on a draft that it could do without
+_FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 1800.0  # seconds without summaries after a failure; it doubles
+_MOST_JOBS = 64  # in one conversation
+_JOB_BYTES = 16 << 10  # of memory, with its draft
+Write = Callable[[], Awaitable[Draft]]
 
 
-class Job(Struct, Generic[T]):
-    """Its result is for paths that hold the message `seen` at `depth`, and for no other."""
-
-    seen: str
-    depth: int
-    label: str
-    task: asyncio.Task[T]
+class Job(Struct, frozen=True, eq=False):
+    purpose: Purpose
+    label: str  # tells the jobs of one purpose apart
+    claim: Claim
+    task: asyncio.Task[Draft]
 
     def serves(self, history: History) -> bool:
-        return history.holds(self.seen, self.depth) and not self.task.cancelled()
+        return history.holds(self.claim.seen, self.claim.depth) and not self.task.cancelled()
 
     @property
-    def result(self) -> T | None:
-        return (
-            self.task.result() if self.task.done() and not self.task.cancelled() and not self.task.exception() else None
-        )
+    def draft(self) -> Draft | None:
+        task = self.task
+        return task.result() if task.done() and not task.cancelled() and not task.exception() else None
 
 
-class Slots:
-    """Keeps background work off a server that answers one request at a time, whenever a client wants it."""
+class Jobs:
+    def __init__(self, tasks: Tasks, leases: Leases, credentials: Credentials) -> None:
+        self._tasks, self._leases, self._credentials = tasks, leases, credentials
+        self._jobs: Lru[str, list[Job]] = Lru(32 << 20)  # by conversation
+        self._pauses: Lru[tuple[str, Purpose], tuple[float, float]] = Lru(1 << 20)  # until when, and for how long
+        # For servers with one slot, by upstream:
+        self._clients: Counter[str] = Counter()
+        self._yielding: dict[str, Job] = {}
 
-    def __init__(self) -> None:
-        self._busy: dict[str, int] = {}
-        self._idlers: dict[str, set[asyncio.Task[Any]]] = {}
+    def of(self, place: Place) -> list[Job]:
+        jobs = self._jobs.get(place.conversation)
+        if not jobs and not place.state.reply:
+            jobs = self._jobs.get(place.history.tip)
+        return [job for job in jobs if job.serves(place.history)] if jobs else []
 
-    def take(self, upstream: str) -> None:
-        self._busy[upstream] = self._busy.get(upstream, 0) + 1
-        for task in self._idlers.pop(upstream, ()):
-            task.cancel()
-
-    def free(self, upstream: str) -> None:
-        self._busy[upstream] -= 1
-
-    def is_idle(self, upstream: str) -> bool:
-        return not self._busy.get(upstream) and all(task.done() for task in self._idlers.get(upstream, ()))
-
-    def lend(self, upstream: str, task: asyncio.Task[Any]) -> None:
-        self._idlers[upstream] = {task}
-
-    def keep(self, upstream: str, task: asyncio.Task[Any]) -> None:
-        """A client now waits for this work, so it no longer gives way."""
-        self._idlers.get(upstream, set()).discard(task)
-
-
-class Jobs(Generic[T]):
-    def __init__(self, tasks: Tasks) -> None:
-        self._tasks = tasks
-        self._jobs: Lru[str, list[Job[T]]] = Lru(32 << 20)
-        self._pauses: Lru[str, tuple[float, float]] = Lru(1 << 20)
-
-    def of(self, path: Path) -> list[Job[T]]:
-        jobs = self._jobs.get(path.conversation) or (not path.state.reply and self._jobs.get(path.history.tip))
-        return [job for job in jobs if job.serves(path.history)] if jobs else []
-
-    def start(self, path: Path, depth: int, label: str, work: Coroutine[Any, Any, T]) -> Job[T]:
-        job = Job(path.history.ids[depth], depth, label, self._tasks.spawn(work))
-        jobs = [*(self._jobs.get(path.conversation) or ())[1 - _MOST_JOBS :], job]
-        self._set(path.conversation, jobs)
-        if not path.state.reply:  # until the log has the conversation, each copy of a request gives it another id
-            self._set(path.history.tip, jobs)
+    def start(self, place: Place, purpose: Purpose, label: str, claim: Claim, write: Write, *, yields: bool) -> Job:
+        """Begin a job. One that `yields` is cancelled as soon as a client wants the server's only slot."""
+        job = Job(purpose, label, claim, self._tasks.spawn(self._run(place, purpose, label, claim, write)))
+        jobs = [*(self._jobs.get(place.conversation) or ())[1 - _MOST_JOBS :], job]
+        self._keep(place.conversation, jobs)
+        if not place.state.reply:  # until the log has the conversation, each copy of a request gives it another id
+            self._keep(place.history.tip, jobs)
+        if yields:
+            self._yielding[place.caller.upstream.name] = job
         return job
 
-    def drop(self, path: Path, unwanted: Callable[[Job[T]], bool]) -> None:
-        jobs = self._jobs.get(path.conversation) or []
-        dropped = [job for job in jobs if job.serves(path.history) and unwanted(job)]
+    async def wait(self, place: Place, job: Job) -> Draft | None:
+        """Wait for a job that a request cannot do without. It goes on if the client hangs up."""
+        if self._yielding.get(place.caller.upstream.name) is job:
+            del self._yielding[place.caller.upstream.name]
+        await asyncio.wait([job.task])
+        return job.draft
+
+    async def wait_briefly(self, jobs: Iterable[Job]) -> None:
+        if running := [job.task for job in jobs if not job.task.done()]:
+            await asyncio.wait(running, timeout=_GRACE)
+
+    def drop(self, place: Place, dropped: Iterable[Job]) -> None:
+        dropped = list(dropped)
         for job in dropped:
             job.task.cancel()
-        self._set(path.conversation, [job for job in jobs if job not in dropped and not job.task.cancelled()])
+        jobs = self._jobs.get(place.conversation) or []
+        self._keep(place.conversation, [job for job in jobs if job not in dropped and not job.task.cancelled()])
 
-    def paused(self, conversation: str) -> bool:
-        pause = self._pauses.get(conversation)
+    async def shared(self, place: Place, purpose: Purpose, label: str) -> Draft | None:
+        return await self._leases.finished(_name(place, purpose, label), place.history)
+
+    async def withdraw(self, place: Place, purpose: Purpose, label: str) -> None:
+        if await self._credentials.accepted(place.caller):
+            await self._leases.withdraw(_name(place, purpose, label), place.conversation)
+
+    def paused(self, conversation: str, purpose: Purpose) -> bool:
+        pause = self._pauses.get((conversation, purpose))
         return pause is not None and time.monotonic() < pause[0]
 
-    def failed(self, conversation: str) -> None:
-        earlier = self._pauses.get(conversation)
+    def pause(self, conversation: str, purpose: Purpose) -> None:
+        earlier = self._pauses.get((conversation, purpose))
         seconds = min(earlier[1] * 2, _LONGEST_PAUSE) if earlier else _FIRST_PAUSE
-        self._pauses.put(conversation, (time.monotonic() + seconds, seconds))
+        self._pauses.put((conversation, purpose), (time.monotonic() + seconds, seconds))
 
-    def succeeded(self, conversation: str) -> None:
-        self._pauses.pop(conversation)
+    def resume(self, conversation: str, purpose: Purpose) -> None:
+        self._pauses.pop((conversation, purpose))
 
-    def _set(self, conversation: str, jobs: list[Job[T]]) -> None:
+    def take_slot(self, upstream: str) -> None:
+        self._clients[upstream] += 1
+        if job := self._yielding.pop(upstream, None):
+            job.task.cancel()
+
+    def free_slot(self, upstream: str) -> None:
+        self._clients[upstream] -= 1
+
+    def slot_is_idle(self, upstream: str) -> bool:
+        job = self._yielding.get(upstream)
+        return not self._clients[upstream] and (job is None or job.task.done())
+
+    async def _run(self, place: Place, purpose: Purpose, label: str, claim: Claim, write: Write) -> Draft:
+        if not await self._credentials.accepted(place.caller):  # nothing is stored for it yet, not even a lease
+            return await write()
+        return await self._leases.once(_name(place, purpose, label), place.conversation, place.history, claim, write)
+
+    def _keep(self, key: str, jobs: list[Job]) -> None:
         if jobs:
-            self._jobs.put(conversation, jobs, _CHARGE * len(jobs))
+            self._jobs.put(key, jobs, _JOB_BYTES * len(jobs))
         else:
-            self._jobs.pop(conversation)
+            self._jobs.pop(key)
+
+
+def _name(place: Place, purpose: Purpose, label: str) -> str:
+    return f"draft:{place.conversation}:{purpose}:{label}"

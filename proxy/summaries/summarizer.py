@@ -71,7 +71,7 @@ def writer_for(caller: Caller, model: str, fields: Json, settings: Summarizer) -
             raise NoSummary(f"summarizer.api_key_env names {settings.api_key_env}, which is not set")
         headers |= protocol.credential(key)
     elif upstream.origin == caller.upstream.origin:
-        headers |= {key.lower(): value for key, value in caller.for_new_body().items()}
+        headers |= {key.lower(): value for key, value in caller.for_new_body(follow_up=True).items()}
         if not same_route and (
             key := headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         ):

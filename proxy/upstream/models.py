@@ -5,6 +5,8 @@ import time
 
 from msgspec.structs import replace
 
+from proxy.context.lessons import Lesson, Outgrown, Stated
+from proxy.context.windows import Known, taught, window_of
 from proxy.events import log
 from proxy.log.entries import Window, decode
 from proxy.log.history import digest
@@ -17,41 +19,50 @@ from proxy.upstream.catalogue import Listing, look_up
 from proxy.upstream.discovery import Discovery, Server
 from proxy.upstream.http import Client
 
-COULD_OVERFLOW = 600  # tokens
+_COULD_OVERFLOW = 1800  # bytes of a request
 _SERVER_LIFE, _LOCAL_SERVER_LIFE, _FAULT_LIFE = 600.0, 60.0, 15.0  # seconds
 _LEARNED_LIFE, _SILENT_LIFE = 3600.0, 86_400.0  # learning of silent truncation again would cost a wrong answer
-_SHARED_EVERY = 1.0
+_SHARED_EVERY, _ADOPTED_LIFE = 1.0, 60.0
 
 
 class Model:
+    """One model on one key: what is known of it, and when that has to be looked up again."""
+
     def __init__(self, scope: str, name: str, listing: Listing) -> None:
         self.fact = f"window:{digest(scope, name[:200])}"  # under which the store keeps a learned window
-        self.prices, self.listed = listing.prices, listing.window
+        self._known = Known(listing.prices, listing.window)
+        self._learned_until = 0.0
         self.server = Server(settled=False)
-        self.learned: Window | None = None
-        self.learned_until = 0.0
-        self.read_whole = 0  # the largest prompt that the provider has counted in full: a floor under every guess
-        self.refuses_usage_option = False
         self.asking: asyncio.Task[None] | None = None
         self.ask_at = self.share_at = 0.0
+
+    def known(self) -> Known:
+        if self._known.learned and self._learned_until <= time.monotonic():
+            self._known = replace(self._known, learned=None)
+        return self._known
+
+    def hear(self, server: Server) -> None:
+        self.server = server
+        said = {"advertised": server.window, "truncates": server.truncates, "one_slot": server.one_slot}
+        self._known = replace(self._known, **said)
 
     def adopt(self, shared: bytes | None) -> None:
         """Take the learned window that the store holds."""
         if shared and (window := decode(shared, Window)).source != "guess":
-            self.learned = window
-            self.learned_until = max(self.learned_until, time.monotonic() + 60)
+            self._known = replace(self._known, learned=window)
+            self._learned_until = max(self._learned_until, time.monotonic() + _ADOPTED_LIFE)
 
-    def window(self, configured: int | None) -> Window | None:
-        learned = self.learned if self.learned and self.learned_until > time.monotonic() else None
-        truncates = self.server.truncates or bool(learned and learned.truncates)
-        # A server that cuts in silence would never correct a setting that is too large.
-        if configured and not (self.server.truncates and 0 < self.server.window < configured):
-            return Window(configured, "config", truncates, bool(learned and learned.holds_output))
-        if learned:
-            return learned
-        if self.server.window:
-            return Window(self.server.window, "server", truncates)
-        return Window(self.listed, "catalogue") if self.listed else None
+    def learn(self, lesson: Lesson) -> float:
+        """Apply a lesson, and return for how many seconds the learned window holds."""
+        self._known = taught(self.known(), lesson)
+        learned = self._known.learned
+        life = _SILENT_LIFE if learned and learned.truncates else _LEARNED_LIFE
+        if isinstance(lesson, Stated):
+            self._learned_until = time.monotonic() + life
+        return life
+
+    def forget_learned(self) -> None:
+        self._known = replace(self._known, learned=None)
 
 
 class Models:
@@ -74,9 +85,9 @@ class Models:
             self._models.put(key, model, 1500)
         return model
 
-    async def discover(self, caller: Caller, name: str, model: Model, size: int = COULD_OVERFLOW) -> None:
+    async def discover(self, caller: Caller, name: str, model: Model, size: int = _COULD_OVERFLOW) -> None:
         """Ask the store and the server for the window, if a request of this size could overflow."""
-        if size < COULD_OVERFLOW:
+        if size < _COULD_OVERFLOW:
             return
         now = time.monotonic()
         if now >= model.share_at:
@@ -90,7 +101,7 @@ class Models:
         model = await self.get(caller, name)
         if not configured:
             await self.discover(caller, name, model)
-        window = model.window(configured)
+        window = window_of(model.known(), configured)
         return window.tokens if window else None
 
     async def ask(self, caller: Caller, name: str, model: Model, *, wait: bool = True) -> None:
@@ -99,19 +110,13 @@ class Models:
         if wait:
             await asyncio.wait([model.asking])
 
-    async def learn(self, model: Model, window: Window) -> None:
-        known = model.window(None)
-        if known and known.tokens == window.tokens:
-            window = replace(window, holds_output=window.holds_output or known.holds_output)
-        window = replace(window, truncates=window.truncates or bool(known and known.truncates))
-        life = _SILENT_LIFE if window.truncates else _LEARNED_LIFE
-        model.learned, model.learned_until = window, time.monotonic() + life
-        await self._store.tell(model.fact, dumps(window), life)
-
-    async def unlearn(self, model: Model) -> None:
-        """Drop a learned or listed window that a request has proved too small."""
-        model.listed, model.learned = 0, None
-        await self._store.tell(model.fact, b"", 0)
+    async def learn(self, model: Model, lesson: Lesson) -> None:
+        """Pass on what holds for the key and the model: to its other conversations, and to other replicas."""
+        life = model.learn(lesson)
+        if isinstance(lesson, Stated):
+            await self._store.tell(model.fact, dumps(model.known().learned), life)
+        elif isinstance(lesson, Outgrown):
+            await self._store.tell(model.fact, b"", 0)
 
     async def _ask(self, caller: Caller, name: str, model: Model) -> None:
         headers, messages = caller.for_new_body("compaction"), caller.protocol.name == "messages"
@@ -119,13 +124,13 @@ class Models:
         known = model.server
         if server.window and server.window != known.window:
             log.info("window", model=name[:200], tokens=server.window, source="server")
-            learned = model.learned
+            learned = model.known().learned
             # A local server is often started anew with another window, also while the proxy is not running.
             if learned and learned.tokens != server.window and (known.window or server.one_slot or learned.truncates):
-                model.learned = None
+                model.forget_learned()
                 await self._store.tell(model.fact, b"", 0)
         if server.window or not known.window or (server.answered and not server.settled):
-            model.server = server
+            model.hear(server)
         if server.settled:
             life = _FAULT_LIFE if not server.answered else _LOCAL_SERVER_LIFE if server.one_slot else _SERVER_LIFE
             model.ask_at = time.monotonic() + life

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from proxy.config import Pruning
 from proxy.context.layout import Layout
 from proxy.context.names import names_in
-from proxy.context.prune import plan_prune, used_before
+from proxy.context.pruning import plan_prune, used_before
 from proxy.context.stubs import result_stub
 from proxy.context.view import build_view
 from proxy.log.edits import Edit, Prune

@@ -7,7 +7,7 @@ from proxy.config import Pruning
 from proxy.context.cut import find_cut, last_cut
 from proxy.context.digest import compaction_at
 from proxy.context.layout import Layout, layout_of
-from proxy.context.prune import plan_cuts, plan_prune, used_before
+from proxy.context.pruning import plan_cuts, plan_prune, used_before
 from proxy.context.recall import recall
 from proxy.context.view import build_view, with_cache_marks
 from proxy.log.edits import ContextEdit, Edit, HiddenRound

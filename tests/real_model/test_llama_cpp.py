@@ -150,7 +150,7 @@ async def test_a_background_summary_gives_way_to_the_agent_and_finishes_while_it
             await until(lambda: server_log.read_text().count("cancel task") == number + 1)  # noqa: B023
 
         started = time.monotonic()
-        await until(lambda: chain.service.runtime.slots.is_idle(tap.url), 300)
+        await until(lambda: chain.service.runtime.background.jobs.slot_is_idle(tap.url), 300)
         print(f"The summary took {time.monotonic() - started:.1f} s")
         assert (await client.say("And now?", limit=4)).input < 16_000
     (edit,) = chain.edits()

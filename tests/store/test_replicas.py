@@ -96,8 +96,8 @@ async def test_a_background_summary_is_bought_by_one_replica_and_used_by_any(fle
 
 
 async def test_a_lease_that_is_no_longer_renewed_passes_to_another_replica(fleet, monkeypatch):
-    monkeypatch.setattr("proxy.summaries.candidates._LEASE", 0.2)
-    monkeypatch.setattr("proxy.summaries.candidates._RENEWAL", 600)
+    monkeypatch.setattr("proxy.summaries.leases._LEASE", 0.2)
+    monkeypatch.setattr("proxy.summaries.leases._RENEWAL", 600)
     rig, urls = await fleet(summarize=lambda _: asyncio.Event().wait())
     await rig.talk(agent := rig.agent(CHAT), 6)
     agent.say("/compact")

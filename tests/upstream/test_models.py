@@ -1,34 +1,9 @@
-import time
-
 import pytest
 
-from proxy.log.entries import Window
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
 from proxy.upstream import models
-from proxy.upstream.catalogue import Listing
-from proxy.upstream.discovery import Server
-from proxy.upstream.models import Model
 from tests.rig import prose
-
-
-def test_the_window_comes_from_config_then_overflow_then_server_then_catalogue():
-    model = Model("scope", "name", Listing(window=4000))
-    assert model.window(None) == Window(4000, "catalogue")
-    model.server = Server(3000)
-    assert model.window(None) == Window(3000, "server")
-    model.learned, model.learned_until = Window(2000, "overflow"), time.monotonic() + 60
-    assert model.window(None) == Window(2000, "overflow")
-    assert model.window(5000) == Window(5000, "config")
-    model.learned_until = 0
-    assert model.window(None) == Window(3000, "server")
-
-
-def test_a_setting_cannot_exceed_the_window_of_a_server_that_truncates():
-    model = Model("scope", "name", Listing())
-    model.server = Server(3000, truncates=True)
-    assert model.window(5000) == Window(3000, "server", truncates=True)
-    assert model.window(2000) == Window(2000, "config", truncates=True)
 
 
 async def test_a_stated_window_spares_the_first_overflow(start, protocol):

@@ -122,7 +122,10 @@ def plan_prune(
     """
     start, end = view.layout.pruned_through, view.index(before)
     spoken = newest.depth if (newest := view.newest_user) else 0  # it keeps its images for the whole turn
-    known = _names_that_stay(view, view.index(start), end)
+    first = view.index(start)
+    if end <= first or view.items[end - 1].prunable == (view.items[first - 1].prunable if first else 0):
+        return None
+    known = _names_that_stay(view, first, end)
     planned: dict[int, dict[str, str]] = {}
     through, saved = before, 0
     for used in used_parts(view, start, before, settings):

@@ -1,0 +1,73 @@
+"""Asking for a summary in place: as one more message of the conversation, so that the prompt cache pays for it."""
+
+from msgspec import Struct
+
+from proxy.context.actions import Summarize
+from proxy.context.digest import hides_summary
+from proxy.context.outgoing import Changes, fields_for, messages_for
+from proxy.context.prompt import prompt, tagged
+from proxy.context.situation import Situation
+from proxy.context.transcript import instructions
+from proxy.context.view import appended
+from proxy.protocols.message import Message
+from proxy.protocols.protocol import Envelope
+from proxy.protocols.request import body_of, frame_of
+
+_SMALL_SPACE = 24_000  # tokens; with less, the output limit is just the summary's size
+_LEAST_LIMIT, _USUAL_LIMIT, _ROOM_TO_THINK = 16, 4096, 16_000  # tokens
+_USABLE_WINDOW = 0.98
+_TEMPLATE_TOKENS = 64
+
+
+class InPlace(Struct, frozen=True):
+    """A request for a summary that repeats the view up to a depth."""
+
+    depth: int
+    question: str
+    limit: int  # on the output; 0 leaves it to the provider
+    size: int
+
+
+def in_place(situation: Situation, wanted: Summarize) -> InPlace | None:
+    """Return how to ask, or None when the summary has to be asked for apart from the conversation."""
+    envelope, room, view = situation.envelope, wanted.room, situation.view
+    if envelope.constrained or envelope.hosted or situation.history.prefilled or situation.policy.summarizer.model:
+        return None
+    standing = view.layout.compaction
+    unseen = tagged("previous-summary", standing.summary) if standing and hides_summary(standing) else ""
+    asked = instructions(room.summary, wanted.focus, splits_turn=wanted.cut.splits_turn)
+    question = prompt("in_place", instructions=f"{unseen}\n{asked}".strip())
+    limit = _output_limit(envelope, wanted)
+    reply = min(limit or room.summary, room.summary) + _TEMPLATE_TOKENS
+    # Showing the model all that is cached costs less than showing it only what is folded.
+    for depth in (wanted.cached_depth, wanted.cut.depth):
+        size = situation.scale.size(situation.setup_weight + view.weight_before(view.index(depth)) + len(question))
+        if depth >= wanted.cut.depth and size + reply <= room.window * _USABLE_WINDOW:
+            return InPlace(depth, question, limit, size)
+    return None
+
+
+def in_place_messages(situation: Situation, asked: InPlace) -> list[Message]:
+    protocol, view = situation.protocol, situation.view
+    messages = messages_for(situation, view.messages(asked.depth), situation.served)
+    marks = [mark for item in view.items for mark in item.message.marks]
+    if sum(len(one.marks) for one in messages) < len(marks) and not messages[-1].marks:
+        messages[-1] = protocol.marked(messages[-1], marks[-1])  # the client's last marker is past the end
+    return appended(protocol, messages, asked.question)
+
+
+def in_place_body(situation: Situation, asked: InPlace) -> bytes:
+    protocol = situation.protocol
+    fields = fields_for(situation, Changes(situation.served, asked.limit))
+    fields = protocol.for_summary(fields, usage=not situation.known.refuses_usage_option)
+    return body_of(frame_of(protocol, fields), in_place_messages(situation, asked))
+
+
+def _output_limit(envelope: Envelope, wanted: Summarize) -> int:
+    """Leave a model room to think, within a limit that it is known to accept."""
+    room = wanted.room
+    if room.space < _SMALL_SPACE:
+        return max(_LEAST_LIMIT, room.summary)
+    if not envelope.limit:
+        return 0
+    return min(max(envelope.limit, _USUAL_LIMIT), envelope.thinking_budget + _ROOM_TO_THINK, room.space // 4)

@@ -1,0 +1,89 @@
+"""The body that goes upstream: the client's own bytes, until something has to differ."""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from proxy.context.served import declarations, tools_holder
+from proxy.context.signs import is_doubtful
+from proxy.context.situation import Situation
+from proxy.context.view import with_cache_marks
+from proxy.protocols.message import Message
+from proxy.protocols.protocol import Protocol
+from proxy.protocols.request import body_of, frame_of
+from proxy.protocols.wire import Json, loads
+
+MOST_HIDDEN_ROUNDS = 3
+_LEAST_OUTPUT = 16  # tokens; OpenAI refuses a lower limit
+_MOST_MARGIN = 2000  # tokens that a lowered output limit leaves for the estimate's error ...
+_MARGIN_SHARE = 50  # ... or one in so many of a small window
+
+
+class Changes(Struct, frozen=True, gc=False):
+    """What differs in a request besides its history."""
+
+    tools: tuple[str, ...] = ()
+    limit: int = 0
+    usage: bool = False  # ask for usage in the stream
+    no_calls: bool = False
+
+
+NO_CHANGES = Changes()
+
+
+def changes_for(situation: Situation, served_rounds: int) -> Changes:
+    if not situation.edits_allowed:
+        return NO_CHANGES
+    fields = situation.envelope.fields
+    wants_usage = (situation.view.layout.shrunk or is_doubtful(situation)) and not situation.known.refuses_usage_option
+    usage = wants_usage and situation.protocol.with_usage(fields) is not fields
+    return Changes(situation.served, lowered_limit(situation), usage, served_rounds >= MOST_HIDDEN_ROUNDS)
+
+
+def lowered_limit(situation: Situation) -> int:
+    """Return the output limit that still fits the window, or 0 to leave the client's own."""
+    window = situation.window
+    if not (situation.output_refused or situation.view.layout.shrunk) or not (window and window.holds_output):
+        return 0
+    left = output_room(situation, window.tokens)
+    return left if _LEAST_OUTPUT <= left < situation.envelope.limit else 0
+
+
+def output_room(situation: Situation, window: int) -> int:
+    return window - situation.size - min(window // _MARGIN_SHARE, _MOST_MARGIN) - _LEAST_OUTPUT
+
+
+def body_for(situation: Situation, changes: Changes) -> bytes | None:
+    """Return the body to send, or None when it is the client's own."""
+    view, envelope = situation.view, situation.envelope
+    if not situation.edits_allowed or not (view.layout.edits or situation.hidden or changes != NO_CHANGES):
+        return None
+    marked = with_cache_marks(situation.protocol, view, len(envelope.marks))
+    if changes not in envelope.frames:
+        envelope.frames.clear()
+        envelope.frames[changes] = frame_of(situation.protocol, fields_for(situation, changes))
+    return body_of(envelope.frames[changes], [*messages_for(situation, marked, changes.tools), *situation.hidden])
+
+
+def fields_for(situation: Situation, changes: Changes) -> Json:
+    protocol, fields = situation.protocol, situation.envelope.fields
+    if changes.tools and tools_holder(situation.envelope, situation.history) is None:
+        fields = protocol.with_tools(fields, declarations(changes.tools))
+    if changes.limit:
+        fields = protocol.with_limit(fields, changes.limit)
+    if changes.no_calls:
+        fields = protocol.without_calls(fields)
+    return protocol.with_usage(fields) if changes.usage else fields
+
+
+def messages_for(situation: Situation, messages: list[Message], tools: tuple[str, ...]) -> list[Message]:
+    """Add the served tools where the history, and not the envelope, declares the client's."""
+    holder = tools_holder(situation.envelope, situation.history) if tools else None
+    if holder is None:
+        return messages
+    return [*messages[:holder], _extended(situation.protocol, messages[holder], tools), *messages[holder + 1 :]]
+
+
+@lru_cache(64)  # the message lasts from request to request, and is large
+def _extended(protocol: Protocol, holder: Message, tools: tuple[str, ...]) -> Message:
+    return protocol.message(protocol.with_tools(loads(holder.raw), declarations(tools)))

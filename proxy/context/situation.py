@@ -1,0 +1,135 @@
+"""All that a decision may look at. It is frozen, so it also serves as a background job's snapshot."""
+
+from functools import cached_property
+
+import msgspec
+from msgspec import Struct
+
+from proxy.config import Config, Policy, overlay
+from proxy.context.actions import Drafts, Need, Order
+from proxy.context.room import Room, room_for
+from proxy.context.served import RECALL, can_serve, client_tools, tools_weight, wanted_tools
+from proxy.context.tokens import Scale, scale_of
+from proxy.context.view import View
+from proxy.context.windows import Known, window_of
+from proxy.log.entries import Meter, ReplyRecord, Window
+from proxy.log.history import History
+from proxy.protocols.message import Message
+from proxy.protocols.protocol import Envelope, Protocol
+
+NO_DRAFTS = Drafts()
+
+
+class Situation(Struct, frozen=True, dict=True):
+    """One request, at one moment of its exchange. Sizes are in tokens, and weights in bytes of text."""
+
+    protocol: Protocol
+    envelope: Envelope
+    model: str
+    view: View
+    config: Config
+    known: Known
+    now: float
+    last: ReplyRecord | None = None  # the latest reply on the path
+    passive: bool = False  # what the provider will read is not the view, so the request is only logged
+
+    # What the last reply on the path handed on, and what this one will:
+    meter: Meter | None = None
+    guess: Window | None = None
+    reread_cost: int = 0  # in tokens at the input price: of re-reading what a prune could have taken
+    focus: str | None = None  # of a compaction that the model has asked for
+    last_directive: str = ""
+
+    # What has happened in this exchange:
+    orders: tuple[Order, ...] = ()
+    drafts: Drafts = NO_DRAFTS
+    hidden: tuple[Message, ...] = ()  # rounds that the client does not see; they follow the view
+    need: Need | None = None
+    edits_made: tuple[str, ...] = ()  # their kinds
+    spent: frozenset[str] = frozenset()  # steps of the plan that have had their turn
+    failed: frozenset[str] = frozenset()  # steps that could not shrink the view as it now is
+    shrinks: int = 0
+    counted: Scale | None = None  # a tokenizer's estimate of the request as it now is
+    output_refused: bool = False  # the provider found no room for the client's output limit
+
+    @property
+    def history(self) -> History:
+        return self.view.history
+
+    @property
+    def edits_allowed(self) -> bool:
+        return not self.passive and not self.config.observe_only
+
+    @property
+    def grown(self) -> bool:
+        """Return whether the history extends one that was answered."""
+        return self.last is not None and self.last.depth < self.history.tip_depth
+
+    @cached_property
+    def policy(self) -> Policy:
+        policy = self.config.policy(self.model)
+        if settings := self.view.layout.settings:
+            return msgspec.convert(overlay(msgspec.to_builtins(policy), settings), Policy)
+        return policy
+
+    @cached_property
+    def window(self) -> Window | None:
+        return window_of(self.known, self.policy.context_window, self.guess)
+
+    @cached_property
+    def served(self) -> tuple[str, ...]:
+        """Return the names of the tools that the proxy adds."""
+        wanted = wanted_tools(self.config, self.policy, self.view)
+        if not wanted or not self.edits_allowed:
+            return ()
+        own = client_tools(self.protocol, self.envelope, self.history)
+        if not can_serve(self.config, self.envelope, self.history, own):
+            return ()
+        return tuple(name for name in wanted if name not in own)
+
+    @cached_property
+    def recalls(self) -> bool:
+        """Return whether the model will be able to get back what an edit takes out of view."""
+        own = client_tools(self.protocol, self.envelope, self.history)
+        return can_serve(self.config, self.envelope, self.history, own) and RECALL not in own
+
+    @cached_property
+    def scale(self) -> Scale:
+        return self.counted or scale_of(self.meter, self.model, self.view.layout.moves)
+
+    @property
+    def setup_weight(self) -> int:
+        return self.envelope.weight + tools_weight(self.served)
+
+    @cached_property
+    def weight(self) -> int:
+        return self.setup_weight + self.view.weight + sum([message.weight for message in self.hidden])
+
+    @cached_property
+    def size(self) -> int:
+        return self.scale.size(self.weight)
+
+    @property
+    def history_size(self) -> int:
+        """Estimate the tokens that the request would have had with no proxy."""
+        return self.scale.size(self.envelope.weight + self.history.weight)
+
+    @property
+    def fixed(self) -> int:
+        """Return the tokens of the system prompt and the tools."""
+        return self.scale.tokens_in(self.setup_weight + self.view.weight_before(self.history.lead))
+
+    @cached_property
+    def room(self) -> Room:
+        return self.room_in(self.window.tokens if self.window else None)
+
+    def room_in(self, window: int | None) -> Room:
+        fixed = self.fixed
+        if self.recalls and not self.served:  # the first edit will add the tools
+            fixed += self.scale.tokens_in(2 * tools_weight((RECALL,)))
+        return room_for(window, fixed, self.policy)
+
+    @property
+    def shares_slot(self) -> bool:
+        """Return whether a summary would take the server's only slot from the client."""
+        return self.known.one_slot and not self.policy.summarizer.base_url
