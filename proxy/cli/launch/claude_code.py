@@ -10,7 +10,11 @@ from proxy.cli.launch.variables import ANTHROPIC, through
 from proxy.config import ConfigError, overlay
 
 _URL = "ANTHROPIC_BASE_URL"
-_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_CLOUDS = tuple(
+    f"CLAUDE_CODE_USE_{cloud}"
+    for cloud in ("BEDROCK", "MANTLE", "ANTHROPIC_AWS", "VERTEX", "ANTHROPIC_GOOGLE_CLOUD", "FOUNDRY")
+)
+_ON = ("1", "true", "yes", "on")
 _MANAGED = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
 
 
@@ -22,7 +26,7 @@ def point_claude_code(launch: Launch) -> None:
     from_files = _from_files(launch, overridden=bool(launch.upstream) or _URL in section(given, "env"))
     from_files |= section(given, "env")
     effective = launch.environ | from_files
-    if cloud := next((name for name in _CLOUDS if str(effective.get(name)).lower() in ("1", "true")), None):
+    if cloud := next((name for name in _CLOUDS if str(effective.get(name)).strip().lower() in _ON), None):
         raise ConfigError(f"with {cloud}, Claude Code ignores {_URL}, so tailfold cannot serve it; unset it")
     upstream = launch.upstream or str(effective.get(_URL) or ANTHROPIC.home)
     launch.environ[_URL] = through(launch, ANTHROPIC, upstream)
