@@ -60,10 +60,10 @@ class Cluster:
 
     def __init__(self):
         self._programs = Path(program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin")))).parent
-        self._user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+        self.user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
         self.folder, self.port = Path(tempfile.mkdtemp(prefix="tailfold-postgres-")), free_port()
         self._numbers = itertools.count()
-        if self._user:
+        if self.user:
             os.chown(self.folder, 65534, 65534)
         (self.folder / "password").write_text(self.PASSWORD)
         (self.folder / "password").chmod(0o644)
@@ -74,7 +74,7 @@ class Cluster:
 
     def _run(self, name, *arguments):
         subprocess.run(
-            [self._programs / name, *arguments], cwd=self.folder, stdout=subprocess.DEVNULL, check=True, **self._user
+            [self._programs / name, *arguments], cwd=self.folder, stdout=subprocess.DEVNULL, check=True, **self.user
         )
 
     def start(self):

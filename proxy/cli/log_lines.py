@@ -36,6 +36,15 @@ def start_logging(level: str, stream: TextIO = sys.stderr) -> None:
         logger_factory=lambda *_: lines,
     )
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # it quotes malformed requests, headers and all
+    damage = logging.getLogger("tailfold.damage")
+    damage.handlers, damage.propagate = [_Damage()], False
+
+
+class _Damage(logging.Handler):
+    """A damaged entry is reported through `logging`, which in commands with no log prints to standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        structlog.get_logger().warning("entry_damaged", cause=record.getMessage())
 
 
 def _json_line(_: object, level: str, fields: MutableMapping[str, Any]) -> str:

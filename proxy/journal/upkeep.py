@@ -1,4 +1,4 @@
-"""The store's housekeeping: catching up after an outage, checkpoints, and retention."""
+"""The store's housekeeping: catching up after an outage, checkpoints, the search index, and retention."""
 
 import asyncio
 import math
@@ -16,10 +16,42 @@ from proxy.store.async_store import AsyncStore, unhurried
 _PROBE_EVERY, _SWEEP_EVERY, _RECLAIM_EVERY = 5.0, 3600.0, 86_400.0
 _TIDY_EVERY, _TIDY_AFTER = 10.0, 500  # seconds, writes; tidying costs more than a request does
 _SWEEPS = 10  # at least, in one period of retention
+# Seconds. Indexing costs more than a request does, so it waits for a lull, unless none comes.
+_INDEX_EVERY, _LULL, _LONGEST_WAIT_FOR_LULL = 30.0, 2.0, 300.0
+_BETWEEN_STEPS = 0.03  # about as long as a step takes, so that writers get their turn
 
 
 async def keep_store(store: AsyncStore, journal: Journal) -> None:
-    """Write what is owed, notice when the store goes down or comes back, and tidy it. Runs until cancelled."""
+    """Runs until cancelled."""
+    await asyncio.gather(_keep_log(store, journal), _keep_index(store, journal))
+
+
+async def _keep_index(store: AsyncStore, journal: Journal) -> None:
+    last_fault = ""
+    while True:
+        try:
+            await _build_index(store, journal)
+        except StoreError as fault:
+            if not store.fault and str(fault) != last_fault:
+                last_fault = str(fault)
+                log.warning("indexing_failed", cause=last_fault, effect="search is slower until it works again")
+        await asyncio.sleep(_INDEX_EVERY)
+
+
+async def _build_index(store: AsyncStore, journal: Journal) -> None:
+    steps, writes = store.blocking.index.build(), None
+    overdue_at = time.monotonic() + _LONGEST_WAIT_FOR_LULL
+    while True:
+        while writes != journal.writes and time.monotonic() < overdue_at:
+            writes = journal.writes
+            await asyncio.sleep(_LULL)
+        if store.fault or not await store.read(lambda _: next(steps, None)):
+            return
+        await asyncio.sleep(_BETWEEN_STEPS)
+
+
+async def _keep_log(store: AsyncStore, journal: Journal) -> None:
+    """Write what is owed, notice when the store goes down or comes back, and tidy it."""
     tidied_writes = 0
     probe_at, tidy_at = time.monotonic() + _PROBE_EVERY, time.monotonic() + _TIDY_EVERY
     unhurried.set(True)

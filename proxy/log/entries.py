@@ -4,6 +4,8 @@ A depth counts the messages before a message on its path. Asides, such as reason
 reminders, do not count: they share the depth of the message that follows them.
 """
 
+import logging
+from functools import lru_cache
 from random import getrandbits
 from typing import Any, Literal, TypeVar
 
@@ -12,7 +14,7 @@ from msgspec import Struct, field
 
 from proxy.log.edits import ContextEdit, Edit, Record
 from proxy.protocols.message import Stop, Usage
-from proxy.protocols.wire import dumps, fingerprint, loads, storable, utf8
+from proxy.protocols.wire import MISSHAPEN, dumps, fingerprint, loads, storable, utf8
 
 EntryKind = Literal["message", "aside", "setup", "reply", "output", "edit", "bill", "directive", "label", "foreign"]
 Purpose = Literal["client", "compaction", "prune", "branch"]
@@ -203,3 +205,21 @@ def entry_of(record: Edit | ReplyRecord) -> Entry:
 def decode(data: bytes, kind: type[T]) -> T:
     value: Any = loads(data)
     return msgspec.convert(value, kind, str_keys=True)
+
+
+def record_in(entry: Entry, kind: type[T]) -> T | None:
+    """Return what an entry records, or None if it is damaged. The log goes on without it, and says so once."""
+    try:
+        record = decode(entry.data, kind)
+    except MISSHAPEN:
+        record = None
+    misplaced = isinstance(record, Edit | ReplyRecord) and (record.id, record.anchor) != (entry.id, entry.parent)
+    if record is None or misplaced:
+        _report_damage(entry.kind, entry.id)
+        return None
+    return record
+
+
+@lru_cache(4096)
+def _report_damage(kind: str, entry_id: str) -> None:
+    logging.getLogger("tailfold.damage").warning("the %s %a in the log is damaged, and is skipped", kind, entry_id)

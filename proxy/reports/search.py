@@ -44,7 +44,7 @@ def search(store: Store, text: str, limit: int, within: Conversation | None = No
 def _matches(store: Store, text: str, within: Conversation | None) -> Iterator[tuple[Conversation, Entry, Json]]:
     pattern, conversation_of = re.compile(re.escape(text), re.IGNORECASE), cache(store.conversation)
     seen: set[tuple[str, str]] = set()
-    for owner, entry in might_say(store, text, within.id if within else None):
+    for owner, entry in might_say(store, [text], within.id if within else None):
         if not (conversation := conversation_of(owner)):  # forgotten meanwhile
             continue
         message = PROTOCOLS[conversation.protocol].describe(loads(entry.data), entry.data)

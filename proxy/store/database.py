@@ -1,5 +1,6 @@
 """What the store needs from an engine: a connection for each thread, transactions, and errors of one kind."""
 
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -23,6 +24,11 @@ class Forgotten(Exception):
 
 def places(count: int) -> str:
     return ", ".join("?" * count)
+
+
+def like_pattern(text: str) -> str:
+    """Return the pattern for whatever holds the text, to be used with ESCAPE '!'."""
+    return "%" + re.sub("[!%_]", r"!\g<0>", text) + "%"
 
 
 class Database(ABC):
@@ -52,8 +58,32 @@ class Database(ABC):
         """Keep every other writer out until this transaction ends."""
 
     @abstractmethod
+    def await_writers(self) -> None:
+        """Return once every row that has been given its position is committed or undone."""
+
+    def erase(self, table: str, condition: str, values: Row) -> None:
+        """Take rows out of `entries` or `bodies`, so that `reclaim` can clear the files of them."""
+        self.query(f"DELETE FROM {table} WHERE {condition}", values)
+
+    @abstractmethod
     def reclaim(self, *, gently: bool) -> None:
-        """Rewrite the files without the deleted rows. `gently` rules out whatever would hold up a fleet."""
+        """Clear the files of the deleted rows. `gently` rules out whatever would hold up a fleet."""
+
+    @abstractmethod
+    def contains(self, data: str, text: str) -> tuple[str, str]:
+        """Return a test, and its value, of whether bytes hold a text. Only ASCII's case is folded."""
+
+    @abstractmethod
+    def create_index(self, table: str) -> None:
+        """Create a table of `rowid` and `words`, with an index of the words' trigrams."""
+
+    @abstractmethod
+    def settle_index(self, table: str) -> None:
+        """Make such a table quick to search, after a run of inserts."""
+
+    @abstractmethod
+    def holding(self, table: str, words: Sequence[str], or_word: str) -> list[int]:
+        """Return the rows of such a table that may have each of `words` within a word, or that may have `or_word`."""
 
     def tidy(self) -> None:  # noqa: B027
         """Do periodic upkeep, which may wait for the disk."""

@@ -1,13 +1,15 @@
 """PostgreSQL, which any number of replicas can share."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from proxy.store.database import Database, StoreError
+from proxy.protocols.wire import utf8
+from proxy.store.database import Database, StoreError, like_pattern
 
 # A server that has vanished is noticed within about ten seconds.
 _DEFAULTS: dict[str, Any] = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "application_name": "tailfold"}
@@ -45,7 +47,8 @@ class Postgres(Database):
         self.name = f"postgresql://{host}{':' * bool(port)}{port}/{name}"
 
     def _connect(self) -> Any:
-        return psycopg.connect(autocommit=True, **self._options)
+        # A pooler gives each transaction any of its connections, where a statement prepared on another is unknown.
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
 
     def _dialect(self, statement: str) -> str:
         return _with_percent_marks(statement)
@@ -72,6 +75,31 @@ class Postgres(Database):
     def lock(self) -> None:
         # Two holders of the shared lock that both waited for the exclusive one would deadlock.
         self.query(f"ROLLBACK; BEGIN; SELECT pg_advisory_xact_lock({_LOCK})")
+
+    def await_writers(self) -> None:
+        # New writers queue behind this, so it must not wait for a frozen one.
+        def work() -> bool:
+            self.query(f"ROLLBACK; BEGIN; SET LOCAL lock_timeout = '250ms'; SELECT pg_advisory_xact_lock({_LOCK})")
+            return True
+
+        self.atomically(work)
+
+    def contains(self, data: str, text: str) -> tuple[str, str]:
+        encoded = "".join(chr(byte) if byte < 128 else f"\\{byte:o}" for byte in utf8(text.replace("\\", "\\\\")))
+        return f"""encode({data}, 'escape') COLLATE "C" ILIKE ? ESCAPE '!'""", like_pattern(encoded)
+
+    def create_index(self, table: str) -> None:
+        self.query("CREATE EXTENSION IF NOT EXISTS pg_trgm")
+        self.query(f"CREATE TABLE {table} (rowid BIGINT NOT NULL, words TEXT NOT NULL)")
+        self.query(f"ALTER TABLE {table} ALTER words SET STATISTICS 0")
+        self.query(f"CREATE INDEX {table}_trigrams ON {table} USING gin (words gin_trgm_ops)")
+
+    def settle_index(self, table: str) -> None:
+        self.query(f"SELECT gin_clean_pending_list('{table}_trigrams')")
+
+    def holding(self, table: str, words: Sequence[str], or_word: str) -> list[int]:
+        statement = f"SELECT rowid FROM {table} WHERE {' AND '.join(['words LIKE ?'] * len(words))} OR words LIKE ?"
+        return [row[0] for row in self.query(statement, [f"%{word}%" for word in (*words, or_word)])]
 
     def reclaim(self, *, gently: bool) -> None:
         for table, _ in _TEXTS:

@@ -10,6 +10,7 @@ from proxy.store.database import Database, StoreBusy, StoreError
 
 # Not IN, for which SQLite would build a temporary table with every row that it writes.
 IS_MARK = "(kind = 'reply' OR kind = 'edit' OR kind = 'directive')"
+IS_SAID = "kind IN ('message', 'aside', 'output')"
 SUMS = Totals.__struct_fields__
 
 _PATIENCE = 20.0  # seconds, for another process that is taking the steps
@@ -39,6 +40,7 @@ _STEPS = {
         "ALTER TABLE conversations ADD COLUMN tenant TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE conversations ADD COLUMN recalls BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE conversations ADD COLUMN repeats BIGINT NOT NULL DEFAULT 0",
+        "CREATE TABLE index_sections (section BIGINT PRIMARY KEY, through BIGINT NOT NULL)",  # see index.py
     ),
 }
 FORMAT = max(_STEPS)

@@ -4,17 +4,17 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from proxy.log.entries import Conversation, Entry
-from proxy.protocols.wire import utf8
-from proxy.store.database import StoreError, places
-from proxy.store.sqlite import SQLite
+from proxy.log.entries import Conversation, Entry, tenant_named
+from proxy.store.database import Row, StoreError, places
+from proxy.store.index import Span
+from proxy.store.schema import IS_SAID
 from proxy.store.store import Store
 
 _EXAMPLES = 3
 _BATCH = 200  # rows
 _MOST_CLUES = 6
 _PLAIN = r"A-Za-z0-9 !#$%()*,\-.:;?@\[\]^_{|}~"  # what no JSON writer in use escapes
-_WIRE_KINDS = "('message', 'aside', 'output', 'setup', 'foreign')"
+_WIRE_KINDS = ("message", "aside", "output", "setup", "foreign")
 _DATA = "COALESCE(entries.data, bodies.data)"
 _ROWS = f"SELECT n, conversation, kind, id, parent, time, {_DATA} FROM entries LEFT JOIN bodies ON key = body"
 
@@ -37,28 +37,45 @@ def find(store: Store, start: str) -> Conversation:
     raise NotFound(f"no conversation has an id that starts with {start[:64]!a}")
 
 
-def might_say(store: Store, text: str, conversation: str | None = None) -> Iterator[tuple[str, Entry]]:
-    """Yield, newest first, each message that could hold the text in some case, with its conversation's id.
+def might_say(
+    store: Store, terms: Sequence[str], conversation: str | None = None, tenant: str | None = None
+) -> Iterator[tuple[str, Entry]]:
+    """Yield, newest first, each message that could hold all the terms in some case, with its conversation's id.
 
     Messages are stored as their clients wrote them, so this only narrows the field: the caller reads each one.
     """
-    in_sqlite = isinstance(store.database, SQLite)
-    # Both fold the case of ASCII alone, and neither fails on bytes that are not UTF-8.
-    stored = f"CAST({_DATA} AS TEXT) LIKE" if in_sqlite else f"""encode({_DATA}, 'escape') COLLATE "C" ILIKE"""
-    terms, values = ["kind IN ('message', 'aside', 'output')"], []
+    conditions, values = [IS_SAID], []
     if conversation:
-        terms, values = [*terms, "conversation = ?"], [conversation]
-    for spellings in _clues(text):
-        terms.append("(" + " OR ".join([f"{stored} ? ESCAPE '!'"] * len(spellings)) + ")")
-        values += [_pattern(one if in_sqlite else _octal(one)) for one in spellings]
-    statement = f"{_ROWS} WHERE {' AND '.join(terms)} AND n < ? ORDER BY n DESC LIMIT {_BATCH}"
-    before = 1 << 62
+        conditions.append("conversation = ?")
+        values.append(conversation)
+    if tenant is not None:
+        conditions.append("(SELECT tenant FROM conversations WHERE conversations.id = conversation) = ?")
+        values.append(tenant_named(tenant))
+    for spellings in _clues(terms):
+        tests, patterns = zip(*[store.database.contains(_DATA, one) for one in spellings], strict=True)
+        conditions.append(f"({' OR '.join(tests)})")
+        values += patterns
+    statement = f"{_ROWS} WHERE {' AND '.join(conditions)}"
+    for span in store.index.spans(terms):
+        for row in _rows_in(store, span, statement, values):
+            if row[-1] is not None:
+                yield row[1], Entry(*row[2:])
+
+
+def _rows_in(store: Store, span: Span, statement: str, values: Row) -> Iterator[Row]:
+    if span.only is not None:
+        for start in range(0, len(span.only), _BATCH):
+            some = span.only[start : start + _BATCH]
+            yield from store.database.query(
+                f"{statement} AND n IN ({places(len(some))}) ORDER BY n DESC", (*values, *some)
+            )
+        return
+    statement, through = f"{statement} AND n > ? AND n <= ? ORDER BY n DESC LIMIT {_BATCH}", span.through
     while True:
-        rows = store.database.query(statement, (*values, before))
-        yield from ((row[1], Entry(*row[2:])) for row in rows if row[-1] is not None)
+        yield from (rows := store.database.query(statement, (*values, span.after, through)))
         if len(rows) < _BATCH:
             return
-        before = rows[-1][0]
+        through = rows[-1][0] - 1
 
 
 def parents(store: Store, conversation: str) -> list[tuple[str, str]]:
@@ -94,13 +111,14 @@ def data_at(store: Store, positions: Sequence[int]) -> dict[int, bytes]:
 def entries_after(store: Store, conversation: str, position: int) -> tuple[list[Entry], int]:
     """Return a conversation's entries past a position in the log, and the position of the last."""
     rows = store.database.query(f"{_ROWS} WHERE conversation = ? AND n > ? ORDER BY n", (conversation, position))
-    if any(row[-1] is None for row in rows):
+    if any(row[-1] is None and row[2] in _WIRE_KINDS for row in rows):
         raise StoreError(f"{store.database.name}: a body of conversation {conversation} is missing")
     return [Entry(*row[2:]) for row in rows], rows[-1][0] if rows else position
 
 
-def _clues(text: str) -> list[list[str]]:
+def _clues(terms: Sequence[str]) -> list[list[str]]:
     """Return pieces that the JSON of a matching message must hold, each in all the ways it can be written."""
+    text = "\0".join(terms)
     runs = sorted({run[:100] for run in re.findall(f"[{_PLAIN}]+", text)}, key=len, reverse=True)
     # Any other character, with the run that follows it. One that UTF-8 or a database cannot take is no clue.
     others = dict.fromkeys(re.findall(f"([^{_PLAIN}\\x00\ud800-\udfff])([{_PLAIN}]{{0,20}})", text))
@@ -119,12 +137,3 @@ def _spellings(character: str) -> list[str]:
     # Escapes go without their backslash, since a call's arguments are JSON inside JSON and have two.
     escapes = {json.dumps(one)[1:-1].rpartition("\\")[2] for one in cases} - {""}
     return sorted(cases | escapes | {f"u{ord(one):04x}" for one in cases if ord(one) < 128})
-
-
-def _octal(text: str) -> str:
-    """Write text as PostgreSQL's `encode` does."""
-    return "".join(chr(byte) if byte < 128 else f"\\{byte:o}" for byte in utf8(text.replace("\\", "\\\\")))
-
-
-def _pattern(text: str) -> str:
-    return "%" + re.sub("[!%_]", r"!\g<0>", text) + "%"

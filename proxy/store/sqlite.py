@@ -3,18 +3,31 @@
 import os
 import sqlite3
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from proxy.store.database import Database, StoreBusy, StoreError
+from proxy.store.database import Database, Row, StoreBusy, StoreError, like_pattern
+from proxy.store.words import TRIGRAM
 
 _PATIENCE = 2.0  # seconds
 _LONGEST_WAL = 16_000  # pages
+_QUICKLY_REWRITTEN = 64 << 20  # bytes
+_MOST_BLANK = 0.1  # the share of blank entries from which the space is worth a rewrite
+# SQLite wipes what it frees, but when it moves rows between pages it leaves copies behind. It moves none in a table
+# whose rows are only appended and shrunk, so rows that hold text are blanked, and deleted only by a rewrite.
+_BLANKS = {
+    "entries": "conversation = '', kind = '', id = '', parent = '', time = 0, data = NULL, body = NULL",
+    "bodies": "key = NULL, data = x''",
+}
+_REFILLED = ("conversations", "facts")  # their rows do move, but they are small
 
 
 class SQLite(Database):
     types = {"serial": "INTEGER PRIMARY KEY", "bytes": "BLOB"}  # noqa: RUF012
     faults = (sqlite3.Error, OSError)
     begin = "BEGIN IMMEDIATE"
+    # Format 1 did not wipe what it freed.
+    own_steps = {2: ("INSERT INTO meta SELECT 'unwiped', '' WHERE EXISTS (SELECT 1 FROM entries)",)}  # noqa: RUF012
 
     def __init__(self, path: Path, patience: float = _PATIENCE) -> None:
         super().__init__()
@@ -38,7 +51,7 @@ class SQLite(Database):
                 time.sleep(0.01)
         # A commit survives the process at once, and a power cut after the next checkpoint.
         connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA secure_delete = OFF")  # `reclaim` rewrites the file instead
+        connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA journal_size_limit = 33554432")
         if not self._patience:
             connection.execute("PRAGMA wal_autocheckpoint = 0")
@@ -57,13 +70,62 @@ class SQLite(Database):
     def lock(self) -> None:
         """Every write transaction has the file to itself."""
 
+    def await_writers(self) -> None:
+        """There is one writer at a time, so rows are committed in the order of their positions."""
+
+    def erase(self, table: str, condition: str, values: Row) -> None:
+        self.query(f"UPDATE {table} SET {_BLANKS[table]} WHERE {condition}", values)
+
     def reclaim(self, *, gently: bool) -> None:
-        self.query("VACUUM")
+        if self._wants_rewrite():
+            self.atomically(self._delete_blanks)
+            self.query("VACUUM")
+            self.query("DELETE FROM meta WHERE name = 'unwiped'")
+        else:
+            self.atomically(self._refill)
         deadline = time.monotonic() + 2 * self._patience
         while self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:  # it does not wait for another checkpoint
             if time.monotonic() > deadline:
                 raise StoreBusy(f"{self.name}: another process is still reading the deleted pages")
             time.sleep(0.05)
+
+    def _wants_rewrite(self) -> bool:
+        ((size, blank, entries, unwiped),) = self.query(
+            "SELECT page_count * page_size, (SELECT COUNT(*) FROM entries WHERE conversation = ''),"
+            " (SELECT COUNT(*) FROM entries), EXISTS (SELECT 1 FROM meta WHERE name = 'unwiped')"
+            " FROM pragma_page_count, pragma_page_size"
+        )
+        return bool(unwiped or size < _QUICKLY_REWRITTEN or blank >= entries * _MOST_BLANK)
+
+    def _delete_blanks(self) -> bool:
+        self.query("INSERT OR IGNORE INTO meta VALUES ('unwiped', '')")  # in case the rewrite is cut short
+        # The last row stays, so that no position is ever given out twice.
+        self.query("DELETE FROM entries WHERE conversation = '' AND n < (SELECT MAX(n) FROM entries)")
+        self.query("DELETE FROM bodies WHERE key IS NULL")
+        return True
+
+    def _refill(self) -> bool:
+        """Free every page of the small tables, which wipes it."""
+        for table in _REFILLED:
+            self.query(f"CREATE TEMP TABLE kept AS SELECT * FROM {table}")
+            self.query(f"DELETE FROM {table}")
+            self.query(f"INSERT INTO {table} SELECT * FROM kept")
+            self.query("DROP TABLE kept")
+        return True
+
+    def contains(self, data: str, text: str) -> tuple[str, str]:
+        return f"CAST({data} AS TEXT) LIKE ? ESCAPE '!'", like_pattern(text)
+
+    def create_index(self, table: str) -> None:
+        options = "content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1'"
+        self.query(f"CREATE VIRTUAL TABLE {table} USING fts5(words, {options})")
+
+    def settle_index(self, table: str) -> None:
+        """FTS5 merges as it goes."""
+
+    def holding(self, table: str, words: Sequence[str], or_word: str) -> list[int]:
+        wanted = f"({_trigrams(words)}) OR ({_trigrams([or_word])})"
+        return [row[0] for row in self.query(f"SELECT rowid FROM {table} WHERE {table} MATCH ?", (wanted,))]
 
     def tidy(self) -> None:
         if self.query("PRAGMA wal_checkpoint(PASSIVE)")[0][1] > _LONGEST_WAL:  # steady writes never let it start over
@@ -73,6 +135,11 @@ class SQLite(Database):
 
     def impatient(self) -> "SQLite":
         return SQLite(self._path, 0)
+
+
+def _trigrams(words: Sequence[str]) -> str:
+    trigrams = {word[at : at + TRIGRAM] for word in words for at in range(len(word) - TRIGRAM + 1)}
+    return " AND ".join(f'"{trigram}"' for trigram in trigrams)
 
 
 def _is_busy(fault: Exception) -> bool:

@@ -9,12 +9,13 @@ from operator import attrgetter
 from msgspec.structs import astuple
 
 from proxy.log.edits import Edit
-from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, decode, tenant_named
+from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, record_in, tenant_named
 from proxy.log.placement import Mark
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.store.database import Database, Forgotten, Row, StoreError, places
 from proxy.store.facts import Facts
+from proxy.store.index import Index
 from proxy.store.schema import IS_MARK, SUMS, prepare
 
 _LATEST = ("model", "updated", "tip", "messages", "history_tokens", "view_tokens", "tenant")
@@ -33,6 +34,7 @@ _ADD = f"UPDATE conversations SET {_SUMMED} WHERE id = ?"
 _CONTINUE = f"UPDATE conversations SET {', '.join(f'{name} = ?' for name in _LATEST)}, {_SUMMED} WHERE id = ?"
 _latest = attrgetter(*_LATEST)
 _INSERT = "INSERT INTO entries (conversation, kind, id, parent, time, data, body) VALUES (?, ?, ?, ?, ?, ?, ?)"
+_ENTRY = "kind, entries.id, parent, time, data"
 _MOST_MARKS = 400  # that are weighed at one message
 _FORGOTTEN_AT_ONCE = 300  # every writer waits for each such transaction
 _UNRECLAIMED = ("unreclaimed", "unreclaimed gently")  # facts: deleted text may still be in the files
@@ -51,7 +53,7 @@ ORDERS = {name: name for name in _HEADING + SUMS} | {
 class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.facts = Facts(database)
+        self.facts, self.index = Facts(database), Index(database)
         self._key = b""
 
     def open(self) -> bytes:
@@ -80,7 +82,15 @@ class Store:
                 raise Forgotten
             return True
 
-        return self.database.atomically(work)
+        return self.database.atomically(work) or (self._set_aside_damaged(entries) and self.database.atomically(work))
+
+    def _set_aside_damaged(self, entries: Sequence[Entry]) -> bool:
+        """An edit's id follows from its place, so a damaged one would keep that place from being edited again."""
+        statement = f"SELECT n, {_ENTRY} FROM entries WHERE {IS_MARK} AND parent = ? AND id = ?"
+        edits = [(entry.parent, entry.id) for entry in entries if entry.kind == "edit"]
+        rivals = [row for edit in edits for row in self.database.query(statement, edit)]
+        damaged = [(position,) for position, *row in rivals if not _mark(Entry(*row))]
+        return bool(damaged and self.database.change("UPDATE entries SET kind = '' WHERE n = ?", damaged))
 
     def annotate(self, conversation: str, entry: Entry, totals: Totals | None = None, title: str | None = None) -> bool:
         """Add an entry that is no part of a request: a bill, a directive, a label. False if no such conversation."""
@@ -105,7 +115,7 @@ class Store:
         return self.database.change(f"{_INSERT} ON CONFLICT DO NOTHING", rows) == len(rows)
 
     def forget(self, conversations: Sequence[str], *, gently: bool = False) -> None:
-        """Delete conversations, and every body that no other one shares. `reclaim` then frees the space."""
+        """Delete conversations, and every body that no other one shares. `reclaim` then clears the files."""
         for at in range(0, len(conversations), _FORGOTTEN_AT_ONCE):
             self.database.atomically(partial(self._forget, conversations[at : at + _FORGOTTEN_AT_ONCE], gently))
 
@@ -114,8 +124,10 @@ class Store:
         chosen = f"({places(len(ids))})"
         own = f"SELECT body FROM entries WHERE conversation IN {chosen}"
         shared = f"SELECT body FROM entries WHERE conversation NOT IN {chosen} AND body IN ({own})"
-        self.database.query(f"DELETE FROM bodies WHERE key IN ({own} EXCEPT {shared})", [*ids] * 3)
-        for table, column in (("entries", "conversation"), ("facts", "conversation"), ("conversations", "id")):
+        self.index.drop(f"conversation IN {chosen}", ids)
+        self.database.erase("bodies", f"key IN ({own} EXCEPT {shared})", [*ids] * 3)
+        self.database.erase("entries", f"conversation IN {chosen}", ids)
+        for table, column in (("facts", "conversation"), ("conversations", "id")):
             self.database.query(f"DELETE FROM {table} WHERE {column} IN {chosen}", ids)
         self.facts.put(_UNRECLAIMED[gently], os.urandom(8), math.inf)
         return True
@@ -139,31 +151,30 @@ class Store:
         while end > 0:
             some = ids[max(0, end - size) : end]
             statement = f"SELECT DISTINCT parent FROM entries WHERE {IS_MARK} AND parent IN ({places(len(some))})"
-            if found := {row[0] for row in self.database.query(statement, some)}:
-                return self.marks_at(next(one for one in reversed(some) if one in found))
+            found = {row[0] for row in self.database.query(statement, some)}
+            for message in reversed(some):
+                if message in found and (marks := self.marks_at(message)):
+                    return marks
             end, size = end - size, 512
         return []
 
     def marks_at(self, message: str) -> list[Mark]:
         rows = self.database.query(
-            "SELECT conversation, kind, data, tip FROM entries JOIN conversations ON conversations.id = conversation"
+            f"SELECT conversation, tip, {_ENTRY} FROM entries JOIN conversations ON conversations.id = conversation"
             f" WHERE {IS_MARK} AND parent = ? ORDER BY n DESC LIMIT {_MOST_MARKS}",
             (message,),
         )
-        return [
-            Mark(conversation, decode(data, Edit) if kind == "edit" else decode(data, ReplyRecord), tip == message)
-            for conversation, kind, data, tip in rows
-        ]
+        return [Mark(owner, record, tip == message) for owner, tip, *row in rows if (record := _mark(Entry(*row)))]
 
     def edits(self, conversation: str) -> dict[str, Edit]:
-        rows = self.database.query(
-            "SELECT id, data FROM entries WHERE conversation = ? AND kind = 'edit'", (conversation,)
-        )
-        return {edit_id: decode(data, Edit) for edit_id, data in rows}
+        statement = f"SELECT {_ENTRY} FROM entries WHERE conversation = ? AND kind = 'edit'"
+        rows = self.database.query(statement, (conversation,))
+        return {edit.id: edit for row in rows if (edit := record_in(Entry(*row), Edit))}
 
     def directives(self, conversation: str, last_directive: str) -> list[Directive]:
-        statement = f"SELECT data FROM entries WHERE {IS_MARK} AND parent = ? AND id > ? ORDER BY id"
-        return [decode(row[0], Directive) for row in self.database.query(statement, (conversation, last_directive))]
+        statement = f"SELECT {_ENTRY} FROM entries WHERE {IS_MARK} AND parent = ? AND id > ? ORDER BY id"
+        rows = self.database.query(statement, (conversation, last_directive))
+        return [directive for row in rows if (directive := record_in(Entry(*row), Directive))]
 
     # Reading
 
@@ -172,13 +183,14 @@ class Store:
         limit: int = 1 << 40,
         offset: int = 0,
         *,
-        sort: str = "updated",
+        sort: str | Sequence[str] = "updated",
         descending: bool = True,
         tenant: str | None = None,
     ) -> list[Conversation]:
-        """Return conversations, sorted by one of `ORDERS`. The tenant "" has those that came with no scope."""
+        """Return conversations, sorted by keys of `ORDERS`. The tenant "" has those that came with no scope."""
         where, values = _of_tenant(tenant)
-        order = f"{ORDERS[sort]} {'DESC' if descending else 'ASC'} NULLS LAST, updated DESC, id"
+        keys, direction = [sort] if isinstance(sort, str) else sort, "DESC" if descending else "ASC"
+        order = ", ".join([*(f"{ORDERS[key]} {direction} NULLS LAST" for key in keys), "updated DESC", "id"])
         statement = f"SELECT {_COLUMNS} FROM conversations {where} ORDER BY {order} LIMIT ? OFFSET ?"
         return [_conversation(row) for row in self.database.query(statement, (*values, limit, offset))]
 
@@ -198,8 +210,10 @@ class Store:
         found = [_conversation(row) for row in rows if row[0].startswith(start.lower())]
         return found[0] if len(found) == 1 else None
 
-    def idle_since(self, time: float) -> list[str]:
-        return [row[0] for row in self.database.query("SELECT id FROM conversations WHERE updated < ?", (time,))]
+    def idle_since(self, time: float, tenant: str | None = None) -> list[str]:
+        where, values = _of_tenant(tenant)
+        statement = f"SELECT id FROM conversations {where} AND updated < ?"
+        return [row[0] for row in self.database.query(statement, (*values, time))]
 
     def entries(self, conversation: str) -> list[Entry]:
         rows = self.database.query(
@@ -207,12 +221,16 @@ class Store:
             " FROM entries LEFT JOIN bodies ON key = body WHERE conversation = ? ORDER BY n",
             (conversation,),
         )
-        if any(row[4] is None for row in rows):
+        if any(row[4] is None and row[5] for row in rows):
             raise StoreError(f"{self.database.name}: a body of conversation {conversation} is missing")
         return [Entry(*row) for row in rows]
 
     def tree(self, conversation: Conversation) -> Tree:
         return Tree(PROTOCOLS[conversation.protocol], self.entries(conversation.id))
+
+
+def _mark(entry: Entry) -> Edit | ReplyRecord | None:
+    return record_in(entry, Edit) if entry.kind == "edit" else record_in(entry, ReplyRecord)
 
 
 def _of_tenant(tenant: str | None) -> tuple[str, list[str]]:

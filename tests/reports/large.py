@@ -43,7 +43,7 @@ def write_conversation(store, name, steps, size=4000):
         ]
         totals += totals_of((bill,), baseline, requests=1)
     facts = (digest(name)[:12], "chat", "large", messages[0].text, "", started, now, history.tip, len(messages))
-    assert store.append(Conversation(*facts, whole, view, totals), entries)
+    assert store.append(Conversation(*facts, whole, view, totals=totals), entries)
     return facts[0]
 
 

@@ -179,6 +179,7 @@ def test_more_conversations_than_one_transaction_takes_are_all_forgotten(store, 
     for name in (names := ["c1", "c2", "c3", "c4", "c5"]):
         store.append(summary(name), [message("a", b"shared", "k"), message("b", b"own", name), message("c")])
     store.forget(names)
+    store.reclaim()
     assert store.conversations() == store.database.query("SELECT key FROM bodies") == []
 
 
@@ -196,6 +197,7 @@ def test_forgetting_never_takes_a_body_from_a_concurrent_append(store):
             store.forget([name])
 
     at_once(3, work)
+    store.reclaim()
     assert not store.database.query("SELECT key FROM bodies")
 
 

@@ -66,7 +66,7 @@ async def test_wildcards_quotes_and_the_wire_format_match_nothing(rig):
     await rig.ask(agent, Say("axb and a long b"))
     for text in ("a_b", "a%b", "%", "_", "a.b", "' OR 1=1 --", "?", "\0", '"role"', "assistant"):
         assert await hits(rig, text) == []
-    assert not list(might_say(rig.store, "a%long"))
+    assert not list(might_say(rig.store, ["a%long"]))
     assert len(await hits(rig, "AXB")) == 1
 
 
