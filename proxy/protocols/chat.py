@@ -11,7 +11,6 @@ from proxy.protocols.message import (
     Role,
     Stop,
     Tool,
-    Usage,
     call_part,
     message_of,
     other_part,
@@ -19,6 +18,7 @@ from proxy.protocols.message import (
     thinking_part,
 )
 from proxy.protocols.protocol import Envelope, Protocol, added_output, summary_limit
+from proxy.protocols.usage import Usage, read_chat_usage, write_chat_usage
 from proxy.protocols.wire import Json, count, dumps, loads
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -125,14 +125,11 @@ class Chat(Protocol):
         return self.with_usage({"model": model, "messages": messages, "stream": True, **limit, **effort})
 
     def reply(self, body: Json) -> Reply:
-        choice, usage = body["choices"][0], body.get("usage") or {}
-        details = usage.get("prompt_tokens_details") or {}
+        choice = body["choices"][0]
         item = {key: value for key, value in choice["message"].items() if value not in (None, [])}
         message = self.message({"role": "assistant", "content": None, **item})
-        cached = count(details.get("cached_tokens")) or count(usage.get("prompt_cache_hit_tokens"))
-        written, output = count(details.get("cache_write_tokens")), count(usage.get("completion_tokens"))
         stop = _STOPS.get(choice.get("finish_reason")) or ("calls" if message.of("call") else "end")
-        return Reply(body, [message], Usage(count(usage.get("prompt_tokens")), cached, written, output), stop)
+        return Reply(body, [message], read_chat_usage(body), stop)
 
     def merge(self, bodies: Sequence[Json], hidden: Collection[str]) -> Json:
         rounds = [body["choices"][0]["message"] for body in bodies]
@@ -163,12 +160,7 @@ class Chat(Protocol):
             "created": 0,
             "model": model,
             "choices": [{"index": 0, "message": message, "finish_reason": _FINISHES.get(stop, "stop")}],
-            "usage": {
-                "prompt_tokens": usage.input,
-                "prompt_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": usage.written},
-                "completion_tokens": usage.output,
-                "total_tokens": usage.input + usage.output,
-            },
+            "usage": write_chat_usage(usage),
         }
 
     def events(self, body: Json) -> list[bytes]:

@@ -11,6 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from proxy.protocols.usage import Usage as Usage
 from proxy.protocols.wire import Json, dumps, fingerprint, json_object, utf8
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -60,13 +61,6 @@ class Message(Struct, eq=False):
     def words(self) -> str:
         """What its author wrote: the text, less the reminders that an agent slipped in."""
         return without_reminders(self.text)
-
-
-class Usage(Struct, frozen=True, array_like=True, gc=False):
-    input: int = 0  # cached tokens included
-    cached: int = 0
-    written: int = 0  # tokens billed as a cache write
-    output: int = 0
 
 
 class Reply(Struct, frozen=True):

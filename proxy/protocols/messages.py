@@ -10,7 +10,6 @@ from proxy.protocols.message import (
     Role,
     Stop,
     Tool,
-    Usage,
     call_part,
     message_of,
     other_part,
@@ -21,6 +20,7 @@ from proxy.protocols.message import (
 from proxy.protocols.messages_stream import MessagesStream
 from proxy.protocols.protocol import Envelope, Protocol, added_output, summary_limit
 from proxy.protocols.sse import frame
+from proxy.protocols.usage import Usage, read_messages_usage, write_messages_usage
 from proxy.protocols.wire import Json, count, dumps, loads
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant"}
@@ -152,14 +152,9 @@ class Messages(Protocol):
         return {**fields, "messages": [{"role": "user", "content": text}]}
 
     def reply(self, body: Json) -> Reply:
-        usage = body.get("usage") or {}
-        cached, written = count(usage.get("cache_read_input_tokens")), count(usage.get("cache_creation_input_tokens"))
-        used = Usage(
-            count(usage.get("input_tokens")) + cached + written, cached, written, count(usage.get("output_tokens"))
-        )
         message = self.message({"role": "assistant", "content": body["content"]})
         stop = _STOPS.get(body.get("stop_reason")) or ("calls" if message.of("call") else "end")
-        return Reply(body, [message], used, stop)
+        return Reply(body, [message], read_messages_usage(body), stop)
 
     def merge(self, bodies: Sequence[Json], hidden: Collection[str]) -> Json:
         blocks = [block for body in bodies for block in body["content"]]
@@ -178,12 +173,7 @@ class Messages(Protocol):
             "content": [_block_of(part) for part in parts],
             "stop_reason": _STOP_REASONS.get(stop, "end_turn"),
             "stop_sequence": None,
-            "usage": {
-                "input_tokens": usage.input - usage.cached - usage.written,
-                "cache_read_input_tokens": usage.cached,
-                "cache_creation_input_tokens": usage.written,
-                "output_tokens": usage.output,
-            },
+            "usage": write_messages_usage(usage),
         }
 
     def events(self, body: Json) -> list[bytes]:

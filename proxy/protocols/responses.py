@@ -13,7 +13,6 @@ from proxy.protocols.message import (
     Role,
     Stop,
     Tool,
-    Usage,
     call_part,
     message_of,
     other_part,
@@ -24,7 +23,8 @@ from proxy.protocols.message import (
 from proxy.protocols.protocol import Envelope, Protocol, added_output
 from proxy.protocols.responses_stream import ResponsesStream
 from proxy.protocols.sse import frame
-from proxy.protocols.wire import Json, count, loads
+from proxy.protocols.usage import Usage, read_responses_usage, write_responses_usage
+from proxy.protocols.wire import Json, loads
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant"}
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
@@ -147,11 +147,8 @@ class Responses(Protocol):
         return {"model": model, "instructions": system, "input": asked, "store": False, "stream": True, **effort}
 
     def reply(self, body: Json) -> Reply:
-        usage = body.get("usage") or {}
-        details = usage.get("input_tokens_details") or {}
-        cached, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
         messages = [self.message(item) for item in body["output"]]
-        used = Usage(count(usage.get("input_tokens")), cached, written, count(usage.get("output_tokens")))
+        used = read_responses_usage(body)
         kinds = [part.kind for message in messages for part in message.parts if part.call_id]
         owed = "call" in kinds or (kinds and Reply(body, messages, used, "calls").awaits(()))
         stop: Stop = "calls" if owed else "end"
@@ -175,13 +172,7 @@ class Responses(Protocol):
             "status": "incomplete" if stop == "length" else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if stop == "length" else None,
             "output": [_item_of(part, f"{serial}_{index}") for index, part in enumerate(parts)],
-            "usage": {
-                "input_tokens": usage.input,
-                "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": usage.written},
-                "output_tokens": usage.output,
-                "output_tokens_details": {"reasoning_tokens": 0},
-                "total_tokens": usage.input + usage.output,
-            },
+            "usage": write_responses_usage(usage),
         }
 
     def events(self, body: Json) -> list[bytes]:
