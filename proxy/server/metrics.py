@@ -28,7 +28,11 @@ _COUNTERS: dict[str, tuple[str, str, _Labels]] = {
     ),
     "safety_net": ("safety_net_uses", "Refusals of an edited request that a plainer one got past.", {"step": ()}),
     "relayed": ("relayed_requests", "Requests on routes that are not managed.", {}),
-    "unmanaged": ("unmanaged_requests", "Requests that could not be read, and were relayed as they came.", {}),
+    "unmanaged": (
+        "unmanaged_requests",
+        "Requests for a model that were relayed as they came, by what kept the proxy from managing them.",
+        {"cause": ("unreadable", "route", "unseen_response", "unseen_thread", "conversation", "background")},
+    ),
     "refused": ("refused_requests", "Requests that the proxy turned away.", {"status": ("403", "413", "503")}),
     "overflow": ("overflows", "Attempts that were too large for the provider.", {"cause": ("overflow",)}),
     "recovered": ("recoveries", "Requests that were answered after a retry.", {}),
@@ -37,6 +41,7 @@ _COUNTERS: dict[str, tuple[str, str, _Labels]] = {
     "compaction_end": ("compactions", "Compactions, by who wrote the summary or why none was used.", {"by": ()}),
     "summary_failed": ("summary_failures", "Summaries that were discarded.", {"purpose": ("compaction",)}),
     "recall": ("recalls", "Calls of context_tree_query.", {"result": ("found", "missed")}),
+    "repeat": ("repeated_calls", "Calls that an agent made again after their result had left the view.", {}),
     "tokens": (
         "tokens",
         "Tokens billed. Input includes those read from the cache and written to it.",

@@ -14,7 +14,7 @@ _EVERY = 0.25  # seconds
 async def follow(
     path: Path, load: Callable[[], Config], apply: Callable[[Config], None], since: Stamp | None = None
 ) -> None:
-    """Apply the file whenever it changes. A bad one is reported, and the last good one stays.
+    """Reload the file whenever it changes.
 
     `since` is the file's stamp from before it was first read, so that a change during start-up is not missed.
     """
@@ -24,12 +24,17 @@ async def follow(
         earlier, seen = seen, stamp(path)
         if seen == earlier != applied:  # it has stopped changing, so an editor is not halfway through it
             applied = seen
-            try:
-                apply(load())
-            except ConfigError as fault:
-                log.error("config_rejected", cause=str(fault), effect="the last good settings stay")
-            else:
-                log.info("config_reloaded", file=str(path))
+            reload(path, load, apply)
+
+
+def reload(path: Path, load: Callable[[], Config], apply: Callable[[Config], None]) -> None:
+    """Apply the file. A bad one is reported, and the last good one stays."""
+    try:
+        apply(load())
+    except ConfigError as fault:
+        log.error("config_rejected", cause=str(fault), effect="the last good settings stay")
+    else:
+        log.info("config_reloaded", file=str(path))
 
 
 def stamp(path: Path) -> Stamp:

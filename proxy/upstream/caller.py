@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from urllib.parse import parse_qsl, quote
 
 from msgspec import Struct
 from multidict import CIMultiDict
 from yarl import URL
 
+from proxy.config import KeyPool
 from proxy.log.entries import tenant_named
 from proxy.protocols.protocol import Protocol
-from proxy.protocols.wire import utf8
+from proxy.protocols.wire import dumps, utf8
 from proxy.upstream.http import NOT_SENT, end_to_end, readable_encodings
 from proxy.upstream.target import Upstream
 
@@ -43,6 +44,7 @@ class Caller(Struct, frozen=True):
     model: str = ""  # where the path names it, as Azure's does
     tenant: str = ""  # from x-tailfold-scope, as the log keeps it
     pruning_mode: str = ""  # from x-tailfold-pruning, unchecked
+    pool: str = ""  # like `scope`, but the same for every key of a pool; "" if the key is in none
 
     @property
     def url(self) -> URL:
@@ -50,7 +52,7 @@ class Caller(Struct, frozen=True):
 
     @property
     def root(self) -> str:
-        return f"{self.scope}{self.protocol.name}"
+        return f"{self.pool or self.scope}{self.protocol.name}"
 
     @property
     def needs_events(self) -> bool:
@@ -82,7 +84,15 @@ class Caller(Struct, frozen=True):
 
 
 def caller_of(
-    key: bytes, protocol: Protocol, upstream: Upstream, path: str, query: str, given: Mapping[str, str], model: str = ""
+    key: bytes,
+    protocol: Protocol,
+    upstream: Upstream,
+    path: str,
+    query: str,
+    given: Mapping[str, str],
+    model: str = "",
+    *,
+    pools: Mapping[str, KeyPool] | None = None,
 ) -> Caller:
     headers = end_to_end(given, NOT_SENT)
     if accepted := headers.get("accept-encoding"):
@@ -94,7 +104,20 @@ def caller_of(
     scope = _keyed(key, place + "\0".join(sorted(secrets)))
     session = session and _keyed(key, f"\0{place}{session}")[:16]
     pruning_mode = given.get("x-tailfold-pruning", "")
-    return Caller(protocol, upstream, path, query, headers, scope, session, model, tenant_named(tenant), pruning_mode)
+    pool = _pool(key, place, secrets, pools) if pools else ""
+    return Caller(
+        protocol, upstream, path, query, headers, scope, session, model, tenant_named(tenant), pruning_mode, pool
+    )
+
+
+def _pool(key: bytes, place: str, secrets: set[str], pools: Mapping[str, KeyPool]) -> str:
+    """Only a listed key gives way to its pool's name: the upstream, the tenant and any other secret still count."""
+    digests = {sha256(utf8(secret)).hexdigest() for secret in secrets}
+    names = sorted(name for name, pool in pools.items() if digests.intersection(pool.sha256))
+    if not names:
+        return ""
+    others = digests.difference(*[pools[name].sha256 for name in names])
+    return _keyed(key, dumps([place, names, sorted(others)]).decode())
 
 
 def _secrets(headers: CIMultiDict[str], query: str) -> set[str]:

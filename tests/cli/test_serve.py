@@ -2,18 +2,22 @@ import asyncio
 import os
 import shutil
 import signal
-from contextlib import asynccontextmanager
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from aiohttp import web
 
 from proxy.cli.opening import opened
+from proxy.cli.serve_command import grace_seconds
 from proxy.config import Config
 from proxy.protocols import PROTOCOLS
 from proxy.simulation.agent import Agent
 from proxy.simulation.provider import Provider
-from tests.cli.serving import run, serve
+from tests.cli.serving import FROM_CHECKOUT, ROOT, run, serve
 from tests.rig import prose
+from tests.servers import answers, free_port
 from tests.upstream.mock import Mock
 
 
@@ -123,6 +127,66 @@ async def test_a_second_signal_stops_it_at_once(http, tmp_path):
         serving.process.send_signal(signal.SIGINT)
         assert await serving.ended() == 0
         assert not released.is_set()
+
+
+@pytest.mark.parametrize(
+    ("number", "settings", "seconds"),
+    [
+        (signal.SIGTERM, {"host": "0.0.0.0"}, 5),
+        (signal.SIGTERM, {"host": "0.0.0.0", "shutdown_grace_seconds": 0}, 0),
+        (signal.SIGTERM, {}, 0),
+        (signal.SIGINT, {"shutdown_grace_seconds": 9}, 0),
+    ],
+)
+def test_only_a_proxy_that_may_be_behind_a_balancer_lingers(number, settings, seconds):
+    assert grace_seconds(number, Config(**settings)) == seconds
+
+
+async def test_an_idle_replica_answers_through_its_grace_and_sighup_reloads(provider, http):
+    async with serve("--upstream", provider.url, "--port", 0, TAILFOLD_SHUTDOWN_GRACE_SECONDS="300") as serving:
+        serving.process.send_signal(signal.SIGHUP)
+        await serving.event("config_reloaded")
+        assert await probes(http, serving) == [200, 200]
+        serving.process.terminate()
+        await serving.event("draining")
+        await asyncio.sleep(0.3)
+        assert await probes(http, serving) == [200, 503]
+        assert (await agent_for(http, serving).ask()).text
+        serving.process.terminate()
+        assert await serving.ended() == 0
+
+
+async def test_a_closed_terminal_ends_it_in_good_order(provider):
+    ours, its = os.openpty()
+    code = f"import os, proxy.cli; os.login_tty(os.open({os.ttyname(its)!r}, os.O_RDWR)); proxy.cli.main()"
+    flags = ("serve", "--upstream", provider.url, "--port", "0")
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", code, *flags, cwd=ROOT)
+    try:
+        assert b"listening" in await asyncio.to_thread(os.read, ours, 4096)
+        os.close(its)
+        os.close(ours)
+        assert await asyncio.wait_for(process.wait(), 60) == 0
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+
+
+@pytest.mark.slow
+async def test_a_log_that_nobody_reads_stops_no_request(provider, http):
+    port, pipe = free_port(), asyncio.subprocess.PIPE
+    flags = ("serve", "--upstream", provider.url, "--port", str(port))
+    with subprocess.Popen([*FROM_CHECKOUT, *flags], cwd=ROOT, stderr=pipe) as process:
+        try:
+            await answers(http, url := f"http://127.0.0.1:{port}/_tailfold/health")
+            for _ in range(1000):  # more than a pipe holds
+                async with http.get(
+                    url.replace("health", "metrics"), headers={"origin": "http://stranger.test"}
+                ) as answer:
+                    assert answer.status == 403
+            process.terminate()
+            assert await asyncio.to_thread(process.wait, 60) == 0
+        finally:
+            process.kill()
 
 
 async def test_a_changed_file_applies_and_a_bad_one_does_not(provider, http, tmp_path):
