@@ -12,6 +12,7 @@ from proxy.context.served import RECALL, can_serve, client_tools, tools_weight, 
 from proxy.context.tokens import Scale, scale_of
 from proxy.context.view import View
 from proxy.context.windows import Known, window_of
+from proxy.log.beliefs import NO_BELIEFS, Beliefs
 from proxy.log.entries import Meter, ReplyRecord, Window
 from proxy.log.history import History
 from proxy.protocols.message import Message
@@ -36,6 +37,7 @@ class Situation(Struct, frozen=True, dict=True):
     # What the last reply on the path handed on, and what this one will:
     meter: Meter | None = None
     guess: Window | None = None
+    beliefs: Beliefs = NO_BELIEFS
     reread_cost: int = 0  # in tokens at the input price: of re-reading what a prune could have taken
     focus: str | None = None  # of a compaction that the model has asked for
     last_directive: str = ""
