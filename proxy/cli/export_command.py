@@ -11,7 +11,7 @@ from proxy.cli.opening import ConversationId, configured, conversation_in, opene
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.export.leaving import plain_request
 from proxy.export.markdown import markdown
-from proxy.export.pi_export import session_lines
+from proxy.export.pi.exporting import session_lines
 from proxy.protocols.wire import loads
 
 

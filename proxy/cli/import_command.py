@@ -10,9 +10,9 @@ from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.cli.session_files import report, session_in
 from proxy.cli.terminal import one_line
 from proxy.context.prices import Prices
+from proxy.export.pi.exporting import session_lines
 from proxy.export.pi.importing import Imported, conversation_id, imported
 from proxy.export.pi.reading import Problem, Session
-from proxy.export.pi_export import session_lines
 from proxy.log.entries import Entry, Totals
 from proxy.log.history import digest
 from proxy.log.tree import Tree

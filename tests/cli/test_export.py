@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from proxy.export.leaving import NO_RESULT
 from proxy.log.edits import ContextEdit
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
@@ -22,6 +23,7 @@ from tests import exports
 from tests.cli.serving import FROM_CHECKOUT, ROOT
 from tests.exports import PIXEL, eventful, exported, pi_context, records_in, said, stored, tailfold, take_in
 from tests.rig import Rig
+from tests.servers import RawUpstream, replying, response
 
 CHAT = PROTOCOLS["chat"]
 HOSTILE = "```\n# Mine <script>x</script> [a](http://b.invalid)\n````\r~~~\n\x1b]0;t\x07 \x9b2J \u202e `` \ud83d"
@@ -107,6 +109,31 @@ async def test_the_plain_view_goes_on_at_the_provider_when_the_history_no_longer
     seen = rig.provider.answered[-1]
     assert (status, seen.tools) == (200, {"read"})
     assert seen.text.endswith("All read.\nGo on.") and agent.system in seen.body.decode()
+
+
+async def test_a_call_that_has_no_result_yet_is_closed_so_that_the_provider_takes_the_request(start, protocol):
+    rig = await start()
+    agent = rig.agent(protocol)
+    await exports.in_parallel(rig, agent)
+    agent.url = rig.provider.url
+    body = json.loads(exported(rig.folder, form="messages"))
+    assert (await agent.post(json.dumps(body).encode()))[0] == 200
+    body[protocol.history_key].append(json.loads(protocol.user("Go on.").raw))
+    assert (await agent.post(json.dumps(body).encode()))[0] == 200
+    assert "Two at once." in rig.view and rig.view.count(NO_RESULT) == 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [{"type": "custom_tool_call", "name": "patch", "input": "*** Begin"}, {"type": "computer_call", "action": {}}],
+)
+async def test_an_answer_whose_call_takes_a_result_of_its_own_kind_is_left_out(start, call):
+    body = {"id": "r", "status": "completed", "output": [call | {"call_id": "c"}]}
+    async with RawUpstream(replying(response(json.dumps(body).encode()))) as upstream:
+        rig = await start({"upstream": upstream.url})
+        agent = rig.agent(PROTOCOLS["responses"], stream=False)
+        assert (await agent.post(agent.body()))[0] == 200
+    assert [message.role for message in plain(rig.folder, agent.protocol)] == ["user"]
 
 
 async def test_no_format_holds_a_credential(start):

@@ -7,12 +7,12 @@ import pytest
 
 from proxy.context.logged import view_at
 from proxy.context.prices import Prices
-from proxy.export.leaving import plain_request
+from proxy.export.leaving import NO_RESULT, plain_request
 from proxy.export.markdown import markdown
 from proxy.export.pi import reading
+from proxy.export.pi.exporting import session_lines
 from proxy.export.pi.importing import imported
 from proxy.export.pi.records import APIS
-from proxy.export.pi_export import session_lines
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.wire import dumps
@@ -127,8 +127,11 @@ def test_older_versions_come_out_as_version_3_with_the_same_context(folder, vers
         b"\n" + CLEAN.replace(b"\n", b" \n\t\n"),
         CLEAN[:-1],
         CLEAN.replace(b"00,", b"00.0,"),
+        CLEAN.replace(b'}\n{"type": "message"', b'}{"type": "message"'),
+        CLEAN.replace(b"\n", b"\0\0", 4),
+        CLEAN.replace(b"\n", b"\r"),
     ],
-    ids=["crlf", "bom", "blank lines", "no last newline", "numbers with a point"],
+    ids=["crlf", "bom", "blank lines", "no last newline", "numbers with a point", "shared lines", "zeros", "cr"],
 )
 def test_a_file_as_editors_save_it_gives_the_same_result(folder, data):
     assert take_in(folder, data).stderr == "Imported 18 records.\n"
@@ -157,6 +160,24 @@ def test_a_damaged_record_is_named_by_its_line_and_the_rest_stays_one_path(folde
     assert [record["parentId"] for record in kept[2:]] == [record["id"] for record in kept[1:-1]] and len(kept) == 18
     assert "Nothing" in take_in(folder, b"\n".join(lines)).stderr
     assert "tailfold forget" in str(take_in(folder, CLEAN).exception)
+
+
+@pytest.mark.parametrize("kept", [1, 30, 75, -1])
+def test_a_whole_record_after_a_torn_one_on_its_line_is_kept(folder, kept):
+    lines = CLEAN.splitlines(keepends=True)
+    lines[12] = lines[12].rstrip()[:kept]
+    result = take_in(folder, b"".join(lines))
+    assert "line 13: not valid JSON" in result.stderr and "Imported 17 records" in result.stderr
+    assert view_in(folder) == [one for one in CONTEXT if one not in ("Remember", "the", "tea.")]
+
+
+@pytest.mark.parametrize(("lost", "unanswered"), [({9}, ["c2"]), ({8, 9}, ["c1", "c2"]), ({7}, [])])
+def test_a_session_that_lost_a_call_or_a_result_still_leaves_as_a_valid_request(folder, protocol, lost, unanswered):
+    records = [one for line, one in enumerate(session(APIS[protocol.name])[:13], 1) if line not in lost]
+    take_in(folder, lines_of(records))
+    view = view_in(folder)
+    assert [one[0] for one in view if one[1:] == (NO_RESULT,)] == unanswered
+    assert ("two" in str(view)) == (9 not in lost)
 
 
 def test_an_unknown_type_or_role_is_named_and_kept(folder):

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.export.pi import edits
+from proxy.export.pi import edits_in
 from proxy.export.pi.content import answer_parts, call_id_in, said_in, text_in, usage_in
 from proxy.export.pi.growth import Growth, Placed, Position
 from proxy.export.pi.reading import Problem, Session
@@ -160,7 +160,7 @@ class _Import:
                 at, before = log.settle(at), int(record.tokens_before or 0)
                 told = Edited("compaction", "pi", before, before)
                 record = replace(record, first_kept_entry_id=self._first_message(record.first_kept_entry_id))
-                for change in edits.theirs(record, self._finder(at), at.depth):
+                for change in edits_in.theirs(record, self._finder(at), at.depth):
                     at = log.edit(at, record.id, change, told)
             case "label" | "session_info":
                 return self._label(record, at)
@@ -233,7 +233,7 @@ class _Import:
             return log.set_up(at, self._setup(msgspec.convert(record.data, list[Piece])))
         if record.custom_type == EDIT:
             told, at = msgspec.convert(record.data, Edited), log.settle(at)
-            change = edits.ours(protocol, told, self._finder(at), self._hidden.__contains__, at.depth)
+            change = edits_in.ours(protocol, told, self._finder(at), self._hidden.__contains__, at.depth)
             return log.edit(at, record.id, change, told)
         return at
 
@@ -252,7 +252,7 @@ class _Import:
             record = self._next.get(record)
         return record
 
-    def _finder(self, at: Position) -> edits.Find:
+    def _finder(self, at: Position) -> edits_in.Find:
         def find(record: str | None) -> list[Placed]:
             return [placed for placed in self._log.places.get(record or "", ()) if placed.depth <= at.depth]
 

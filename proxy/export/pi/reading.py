@@ -1,12 +1,15 @@
 """From a file's bytes to records of version 3, with the line of each one that is damaged."""
 
+import json
+import re
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 from io import BytesIO
 
 from msgspec import Struct
 
 from proxy.config import Limits
-from proxy.export.pi.records import VERSION
+from proxy.export.pi.records import TYPES, VERSION
 from proxy.log.history import digest
 from proxy.protocols.request import OverLimit, check_depth, check_values
 from proxy.protocols.wire import Json, dumps, loads
@@ -14,7 +17,11 @@ from proxy.protocols.wire import Json, dumps, loads
 MOST_BYTES = 512 << 20
 MOST_LINES = 1_000_000
 _LIMITS = Limits()
+_OVER_LIMIT = f"over the limit of {_LIMITS.nesting} levels or {_LIMITS.json_values:,} values in one record"
 _HEADER_WITHIN = 20  # lines
+_RECORD_START = re.compile(r'\{\s*"type":\s*"(?:' + "|".join(["session", *TYPES]) + ')"')
+_BETWEEN_RECORDS = re.compile(r"[\s\0\ufeff]*")  # a file system leaves zeros where a crash cut a write short
+_MOST_TRIES = 20  # to find a whole record after a torn one
 
 
 class Unreadable(Exception):
@@ -36,13 +43,10 @@ def read_session(data: bytes) -> Session:
     if len(data) > MOST_BYTES or data.count(b"\n") > MOST_LINES:
         raise Unreadable(f"it is over the limit of {MOST_BYTES >> 20} MiB or {MOST_LINES:,} lines")
     header: Json | None = None
-    found: list[tuple[int, int, Json]] = []  # each with its line, and its place among the lines after the header
+    found: list[tuple[int, int, Json]] = []  # each with its line, and its place among the records after the header
     problems, place = [], -1
-    for line, text in enumerate(BytesIO(data.removeprefix(BOM_UTF8)), 1):
-        if text.isspace():
-            continue
+    for line, record in _records(data):
         place += 1
-        record = _record(text)
         if isinstance(record, str):
             problems.append(Problem(line, f"{record}; it is left out"))
             if not (header or found) and len(problems) >= _HEADER_WITHIN:
@@ -65,8 +69,43 @@ def read_session(data: bytes) -> Session:
     return Session(header | {"version": VERSION} | named, [(line, record) for line, _, record in found], problems)
 
 
+def _records(data: bytes) -> Iterator[tuple[int, Json | str]]:
+    """Yield each record, or what is wrong with it, and its line."""
+    for line, text in enumerate(BytesIO(data.removeprefix(BOM_UTF8)), 1):
+        if text.isspace():
+            continue
+        if isinstance(record := _record(text), dict) or record == _OVER_LIMIT:
+            yield line, record
+        else:
+            yield from ((line, _record(piece)) for piece in _pieces(text))
+
+
+def _pieces(line: bytes) -> Iterator[bytes]:
+    """Part a line into records. pi appends to a file that lacks its last newline, also after a torn record."""
+    text, tries, decoder = line.decode(errors="surrogateescape"), 0, json.JSONDecoder()
+    start = at = _past_gap(text, 0)  # what lies between the two is torn
+    while at < len(text) and tries < _MOST_TRIES:
+        try:
+            value, end = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError):
+            value = None
+        if isinstance(value, dict) and (at == start or "timestamp" in value):  # else it is inside the torn record
+            yield from (piece.encode(errors="surrogateescape") for piece in (text[start:at], text[at:end]) if piece)
+            start = at = _past_gap(text, end)
+        else:
+            following = _RECORD_START.search(text, at + 1)
+            at, tries = following.start() if following else len(text), tries + 1
+    if rest := text[start:]:
+        yield rest.encode(errors="surrogateescape")
+
+
+def _past_gap(text: str, at: int) -> int:
+    gap = _BETWEEN_RECORDS.match(text, at)
+    return gap.end() if gap else at
+
+
 def _record(text: bytes) -> Json | str:
-    """Return a line's record, or what is wrong with it."""
+    """Return the record, or what is wrong with it."""
     try:
         check_values(text, _LIMITS)
         record = loads(text.decode())
@@ -75,7 +114,7 @@ def _record(text: bytes) -> Json | str:
         if text.count(b"{") + text.count(b"[") > _LIMITS.nesting:
             check_depth(record, text, _LIMITS)
     except (OverLimit, RecursionError):
-        return f"over the limit of {_LIMITS.nesting} levels or {_LIMITS.json_values:,} values in one record"
+        return _OVER_LIMIT
     except UnicodeError:
         return "not UTF-8"
     except ValueError as fault:

@@ -7,8 +7,8 @@ import msgspec
 
 from proxy.export.pi.content import blocks_of
 from proxy.export.pi.records import EDIT, Edited, Extra
-from proxy.export.pi_steps import Step, Version
-from proxy.export.pi_tree import Node, Records
+from proxy.export.pi.steps import Step, Version
+from proxy.export.pi.tree import Node, Records
 from proxy.log.edits import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import Json

@@ -7,7 +7,7 @@ from operator import attrgetter
 from msgspec import Struct, field
 
 from proxy.export.pi.records import stamp
-from proxy.export.pi_steps import Step, Version
+from proxy.export.pi.steps import Step, Version
 from proxy.log.edits import HiddenRound
 from proxy.log.history import digest
 from proxy.protocols.wire import Json

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 
 from proxy.export.pi.content import blocks_of, usage_of
+from proxy.export.pi.edits_out import COVERED, hide, write_edit
 from proxy.export.pi.records import (
     APIS,
     DIRECTIVE,
@@ -23,9 +24,8 @@ from proxy.export.pi.records import (
     Piece,
     stamp,
 )
-from proxy.export.pi_edits import COVERED, hide, write_edit
-from proxy.export.pi_steps import Step
-from proxy.export.pi_tree import Node, Records
+from proxy.export.pi.steps import Step
+from proxy.export.pi.tree import Node, Records
 from proxy.log.edits import BranchSummary, Edit
 from proxy.log.entries import Bill, Conversation, Entry, ReplyRecord
 from proxy.log.history import digest, setup_of
