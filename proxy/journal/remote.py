@@ -9,7 +9,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from proxy.config import Limits
+from proxy.journal.credentials import Credentials
 from proxy.journal.intake import Intake, Intakes
+from proxy.journal.place import Place
 from proxy.journal.remote_ids import Ids, Pointer, name_of
 from proxy.journal.remote_turns import Turn, Turns
 from proxy.log.entries import ReplyRecord
@@ -17,7 +19,7 @@ from proxy.lru import Lru
 from proxy.protocols.message import Message
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.remote import keeping
-from proxy.protocols.request import Request, Unmanageable, check_depth, check_values, frame_of
+from proxy.protocols.request import Unmanageable, check_depth, check_values, frame_of
 from proxy.protocols.wire import MISSHAPEN, Json, dumps, loads
 from proxy.store import StoreError
 from proxy.store.async_store import AsyncStore
@@ -43,8 +45,8 @@ _UNSEEN = _Item(b"", True)
 
 
 class Remote:
-    def __init__(self, store: AsyncStore) -> None:
-        self._store, self.ids = store, Ids(store)
+    def __init__(self, store: AsyncStore, credentials: Credentials) -> None:
+        self._store, self._credentials, self.ids = store, credentials, Ids(store)
         self._turns: Lru[str, dict[str, Turn]] = Lru(64 << 20)  # by conversation and reply
         self._logs: Lru[str, Turns] = Lru(64 << 20)  # by conversation, for what another process answered
         self._items: Lru[tuple[str, str], _Item] = Lru(32 << 20)  # by root and id
@@ -81,10 +83,9 @@ class Remote:
         whole = b"".join((opening, b",".join(raws), closing))
         return Arrival(await intakes.read(caller, whole, limits), None if at_provider else whole)
 
-    async def remember(
-        self, root: str, conversation: str, request: Request, reply: ReplyRecord, output: Sequence[Message], name: str
-    ) -> None:
+    async def remember(self, place: Place, reply: ReplyRecord, output: Sequence[Message], name: str) -> None:
         """Note the ids that the client is about to get. `name` is that of the reply."""
+        root, conversation, request = place.caller.root, place.conversation, place.intake.request
         keeper, envelope = keeping(request.protocol), request.envelope
         names = keeper.names(envelope.fields, name, output)
         if not names or reply.stop in ("error", "aborted"):
@@ -99,7 +100,8 @@ class Remote:
         for item_id, raw in items.items():
             self._keep(root, item_id, _Item(raw, at_provider))
         pointer = Pointer(conversation, reply.id, at_provider, unseen)
-        await self.ids.add([name_of(root, one) for one in (*names, *items)], pointer)
+        accepted = await self._credentials.accepted(place.caller)
+        await self.ids.add([name_of(root, one) for one in (*names, *items)], pointer, accepted=accepted)
 
     async def _earlier(self, caller: Caller, parent: str) -> tuple[Pointer, Turn] | None:
         name = name_of(caller.root, parent)
@@ -115,6 +117,9 @@ class Remote:
         root, refers_away = caller.root, caller.protocol.refers_away
         wanted = {at: self._id_in(caller.protocol, one) for at, one in enumerate(messages) if refers_away(one)}
         items = {item_id: self._items.get((root, item_id)) for item_id in wanted.values()}
+        oldest = next((item_id for item_id, item in items.items() if item and item.raw), None)
+        if oldest and not await self.ids.find([name_of(root, oldest)]) and not self._store.fault:
+            items = dict.fromkeys(items)  # its conversation has been forgotten
         if missing := [item_id for item_id, item in items.items() if item is None]:
             items |= await self._load_items(caller, missing)
         raws, at_provider = [message.raw for message in messages], True

@@ -32,6 +32,7 @@ class Ids:
     def __init__(self, store: AsyncStore) -> None:
         self._store = store
         self._recent: Lru[str, Pointer] = Lru(8 << 20)  # used only while the store is down
+        self._unlogged: Lru[str, Pointer] = Lru(1 << 20)
         self._owed: Lru[str, tuple[str, Pointer]] = Lru(8 << 20)
 
     async def find(self, names: Sequence[str]) -> dict[str, Pointer]:
@@ -41,12 +42,17 @@ class Ids:
         except StoreError:
             return {name: pointer for name in names if (pointer := self._recent.get(name))}
         found = {name: decode(value, Pointer) for name, value in zip(names, values, strict=True) if value}
+        found |= {name: pointer for name in names if (pointer := self._unlogged.get(name))}
         return found | dict(filter(None, map(self._owed.get, names)))
 
-    async def add(self, names: Sequence[str], pointer: Pointer) -> None:
+    async def add(self, names: Sequence[str], pointer: Pointer, *, accepted: bool) -> None:
+        """The proxy answers a command itself, also for a key that the upstream has not accepted: that is not stored."""
         for name in names:
             self._recent.put(name, pointer)
-            self._owed.put(name, (name, pointer))
+            if accepted:
+                self._owed.put(name, (name, pointer))
+            else:
+                self._unlogged.put(name, pointer)
         await self.catch_up()
 
     async def catch_up(self) -> None:

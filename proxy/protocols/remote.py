@@ -69,7 +69,7 @@ class Keeping:
         """Return why a request with `Envelope.remote` cannot be managed."""
         return UNSEEN_THREAD
 
-    def request_for_history(self, fields: Json) -> tuple[int, Json] | None:
+    def request_for_history(self) -> tuple[int, Json] | None:
         """Return the status and the error that have the client send its whole history, if there are any."""
         return None
 
@@ -120,9 +120,7 @@ class _Threads(Keeping):
         """Each request may bring cache markers, and a history takes only four."""
         return dumps(_unmarked(loads(raw))) if b'"cache_control"' in raw else raw
 
-    def request_for_history(self, fields: Json) -> tuple[int, Json] | None:
-        if not self.parent(fields):
-            return None
+    def request_for_history(self) -> tuple[int, Json] | None:
         message = "tailfold: the thread has outgrown the window; send the whole history in a new one"
         error = {"type": "not_found_error", "message": message, "details": {"error_code": "thread_not_found"}}
         return 404, {"type": "error", "error": error}
