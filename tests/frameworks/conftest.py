@@ -1,0 +1,1 @@
+from tests.agents.conftest import loopback_only  # noqa: F401
