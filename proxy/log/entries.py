@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from proxy.log.beliefs import NO_BELIEFS, Beliefs
 from proxy.log.edits import ContextEdit, Edit, Record
 from proxy.protocols.message import Stop, Usage
 from proxy.protocols.wire import MISSHAPEN, dumps, fingerprint, loads, storable, utf8
@@ -107,6 +108,7 @@ class ReplyRecord(Record, frozen=True):
     # What the next request on the path carries on from:
     meter: Meter | None = None
     guess: Window | None = None  # of the window, which holds for this conversation alone
+    beliefs: Beliefs = NO_BELIEFS
     reread_cost: int = field(default=0, name="rent")  # in units: of what a prune could have taken, since the last
     last_directive: str = field(default="", name="heard")  # that was carried out
     focus: str | None = None  # of a compaction that the model has asked for

@@ -82,8 +82,8 @@ class Database(ABC):
         """Make such a table quick to search, after a run of inserts."""
 
     @abstractmethod
-    def holding(self, table: str, words: Sequence[str], or_word: str) -> list[int]:
-        """Return the rows of such a table that may have each of `words` within a word, or that may have `or_word`."""
+    def holding(self, table: str, word: str, or_word: str) -> list[int]:
+        """Return the rows of such a table that may have either of these within a word."""
 
     def tidy(self) -> None:  # noqa: B027
         """Do periodic upkeep, which may wait for the disk."""

@@ -21,6 +21,9 @@ _STEP_ENTRIES, _STEP_BYTES = 2000, 512 << 10  # writers wait for each step
 _LONGEST = 4 << 20  # bytes; taking a longer message apart would hold up every stream, so every search reads it instead
 _UNREAD = "qzqxqjq"  # the one word of such a message
 _MOST_WORDS, _LONGEST_WORD = 8, 24  # of a query; more would narrow it no further
+_FEW = 10  # messages, which are quicker to read than another word is to look up
+# A long message has nearly every trigram. Short rows match by chance a tenth as often, for a fifth more space.
+_WORDS_IN_ROW, _ROWS = 32, 1024  # the rows of a message are numbered from its position times `_ROWS`
 _JOINED = "entries LEFT JOIN bodies ON key = body"
 _SAID = f"{IS_SAID} AND n > ? AND n <= ?"
 
@@ -39,7 +42,8 @@ class Index:
 
     def spans(self, terms: Sequence[str]) -> Iterator[Span]:
         """Yield, newest first, where in the log a message that holds all the terms can be."""
-        words = [word[:_LONGEST_WORD] for word in sorted(words_of(" ".join(terms)), key=len)[-_MOST_WORDS:]]
+        longest_first = sorted(words_of(" ".join(terms)), key=len, reverse=True)
+        words = [word[:_LONGEST_WORD] for word in longest_first[:_MOST_WORDS]]
         first, last = self._ends()
         for section, indexed in self._sections(first, last):
             start, end = section * SECTION, min((section + 1) * SECTION, last)
@@ -49,10 +53,14 @@ class Index:
                 yield Span(start, indexed, self._matches(section, words))
 
     def _matches(self, section: int, words: Sequence[str]) -> list[int] | None:
-        if words:
-            with suppress(StoreError):  # it has just been dropped; any other fault shows again when the range is read
-                return sorted(self._database.holding(_table(section), words, _UNREAD), reverse=True)
-        return None
+        found: set[int] | None = None
+        with suppress(StoreError):  # it has just been dropped; any other fault shows again when the range is read
+            for word in words:
+                holding = {row // _ROWS for row in self._database.holding(_table(section), word, _UNREAD)}
+                found = holding if found is None else found & holding
+                if len(found) <= _FEW:
+                    break
+        return None if found is None else sorted(found, reverse=True)
 
     def build(self) -> Iterator[int]:
         """Index what the log has by now, the newest first. Each step yields its last position, and may be the last."""
@@ -103,10 +111,10 @@ class Index:
             f"SELECT n, {protocol}, COALESCE(entries.data, bodies.data) FROM {_JOINED} WHERE {_SAID} ORDER BY n",
             (after, through),
         )
-        rows = [(position, _words(protocol, data)) for position, protocol, data in said]
+        rows = [row for position, protocol, data in said for row in _rows(position, _words(protocol, data))]
 
         def work() -> bool:
-            if database.query(f"SELECT COUNT(*) FROM entries WHERE {_SAID}", (after, through))[0][0] != len(rows):
+            if database.query(f"SELECT COUNT(*) FROM entries WHERE {_SAID}", (after, through))[0][0] != len(said):
                 return False
             if after == section * SECTION:
                 claim = "INSERT INTO index_sections VALUES (?, ?) ON CONFLICT DO NOTHING"
@@ -117,7 +125,7 @@ class Index:
                 claim = "UPDATE index_sections SET through = ? WHERE section = ? AND through = ?"
                 if not database.change(claim, [(through, section, after)]):
                     return False
-            database.change(f"INSERT INTO {table} (rowid, words) VALUES (?, ?)", [row for row in rows if row[1]])
+            database.change(f"INSERT INTO {table} (rowid, words) VALUES (?, ?)", rows)
             return True
 
         return database.atomically(work)
@@ -127,11 +135,17 @@ def _table(section: int) -> str:
     return f"words_{section}"
 
 
-def _words(protocol: str, data: bytes) -> str:
+def _rows(position: int, words: list[str]) -> Iterator[tuple[int, str]]:
+    size = max(_WORDS_IN_ROW, len(words) // _ROWS + 1)
+    for number, start in enumerate(range(0, len(words), size)):
+        yield position * _ROWS + number, " ".join(words[start : start + size])
+
+
+def _words(protocol: str, data: bytes) -> list[str]:
     try:
         if len(data) > _LONGEST:
-            return _UNREAD
+            return [_UNREAD]
         message = PROTOCOLS[protocol].describe(loads(data), data)
     except MISSHAPEN:  # a damaged message cannot be found
-        return ""
-    return " ".join(words_of(" ".join([text for part in message.parts for text in readings(part)])))
+        return []
+    return words_of(" ".join([text for part in message.parts for text in readings(part)]))

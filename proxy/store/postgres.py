@@ -1,7 +1,6 @@
 """PostgreSQL, which any number of replicas can share."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -97,9 +96,9 @@ class Postgres(Database):
     def settle_index(self, table: str) -> None:
         self.query(f"SELECT gin_clean_pending_list('{table}_trigrams')")
 
-    def holding(self, table: str, words: Sequence[str], or_word: str) -> list[int]:
-        statement = f"SELECT rowid FROM {table} WHERE {' AND '.join(['words LIKE ?'] * len(words))} OR words LIKE ?"
-        return [row[0] for row in self.query(statement, [f"%{word}%" for word in (*words, or_word)])]
+    def holding(self, table: str, word: str, or_word: str) -> list[int]:
+        statement = f"SELECT rowid FROM {table} WHERE words LIKE ? OR words LIKE ?"
+        return [row[0] for row in self.query(statement, (f"%{word}%", f"%{or_word}%"))]
 
     def reclaim(self, *, gently: bool) -> None:
         for table, _ in _TEXTS:

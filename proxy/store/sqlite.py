@@ -3,7 +3,6 @@
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from proxy.store.database import Database, Row, StoreBusy, StoreError, like_pattern
@@ -123,8 +122,8 @@ class SQLite(Database):
     def settle_index(self, table: str) -> None:
         """FTS5 merges as it goes."""
 
-    def holding(self, table: str, words: Sequence[str], or_word: str) -> list[int]:
-        wanted = f"({_trigrams(words)}) OR ({_trigrams([or_word])})"
+    def holding(self, table: str, word: str, or_word: str) -> list[int]:
+        wanted = f"({_trigrams(word)}) OR ({_trigrams(or_word)})"
         return [row[0] for row in self.query(f"SELECT rowid FROM {table} WHERE {table} MATCH ?", (wanted,))]
 
     def tidy(self) -> None:
@@ -137,9 +136,8 @@ class SQLite(Database):
         return SQLite(self._path, 0)
 
 
-def _trigrams(words: Sequence[str]) -> str:
-    trigrams = {word[at : at + TRIGRAM] for word in words for at in range(len(word) - TRIGRAM + 1)}
-    return " AND ".join(f'"{trigram}"' for trigram in trigrams)
+def _trigrams(word: str) -> str:
+    return " AND ".join(f'"{word[at : at + TRIGRAM]}"' for at in range(len(word) - TRIGRAM + 1))
 
 
 def _is_busy(fault: Exception) -> bool:

@@ -67,6 +67,14 @@ def test_every_stage_of_building_finds_the_same_newest_first(store):
     assert not list(store.index.build())
 
 
+@pytest.mark.parametrize("length", [200, 40_000])
+def test_words_are_found_however_far_apart_they_are(store, length):
+    text = " ".join(f"w{number}w" for number in range(length))
+    say(store, "c1", text, "w0w alone")
+    list(store.index.build())
+    assert found(store, f"w{length - 1}w", "w0w") == [text]
+
+
 def test_a_search_can_keep_to_a_tenant(store):
     say(store, "c1", "needle one", tenant="acme")
     say(store, "c2", "needle two")
