@@ -3,17 +3,25 @@
 import time
 
 from proxy.context.prices import unproxied
+from proxy.context.repeats import repeated_calls
+from proxy.events import Handled, request_id_in
 from proxy.exchange.editor import Editor
 from proxy.log.entries import Bill, ReplyRecord, timed_id
 from proxy.protocols.message import Reply, Stop, Usage, echo_of
+from proxy.protocols.wire import storable
+
+_LONGEST_ERROR = 500  # characters of a provider's message that the log keeps
 
 
 class Ledger:
     def __init__(self, editor: Editor, started: float) -> None:
         self._editor, self._started = editor, started
+        self._opening = editor.situation  # before any edit of this exchange
         self._bills: list[Bill] = []
         self._spared = 0  # tokens by which the last attempt was smaller than the history
         self.attempts = 0
+        self.recalls = 0
+        self.upstream_request = ""  # the provider's id for the last attempt
         self.closed = False
 
     def charge(self, reply: Reply) -> None:
@@ -27,8 +35,8 @@ class Ledger:
         self._spared = situation.history_size - situation.size
         self._editor.runtime.events.count_tokens("client", usage)
 
-    async def close(self, status: int, stop: Stop, reply: Reply | None) -> None:
-        """Log the exchange, with the reply as the client got it."""
+    async def close(self, status: int, stop: Stop, reply: Reply | None, error: str = "") -> None:
+        """Log the exchange, with the reply as the client got it, or the message with which it was refused."""
         self.closed = True
         editor = self._editor
         runtime, place, situation = editor.runtime, editor.place, editor.situation
@@ -58,8 +66,11 @@ class Ledger:
             attempts=self.attempts,
             window=window.tokens if window else 0,
             why=", ".join(situation.edits_made) or editor.why,
+            recalls=self.recalls,
+            repeats=self._repeats(),
+            error=storable(place.caller.without_secrets(error), _LONGEST_ERROR) if error else "",
             meter=situation.meter,
-            guess=situation.guess,
+            beliefs=situation.beliefs,
             reread_cost=situation.reread_cost,
             last_directive=situation.last_directive,
             focus=situation.focus,
@@ -67,9 +78,34 @@ class Ledger:
         counts = runtime.events.counts
         counts["request", situation.protocol.name, stop] += 1
         counts["tokens_unproxied", ""] += whole if self._bills else 0
+        counts["repeat", ""] += record.repeats
         await runtime.journal.record(place, record, output, str(reply.body.get("id")) if reply else "")
+        runtime.events.exchange(self._handled(record), record.error)
         if runtime.events.has_listeners:
             runtime.events.publish("reply", {"conversation": place.conversation, "id": record.id, "status": status})
+
+    def _repeats(self) -> int:
+        """Count among the calls whose results this request is the first to bring."""
+        view, last = self._opening.view, self._opening.last
+        return len(repeated_calls(view, last.depth + 1)) if last else 0
+
+    def _handled(self, record: ReplyRecord) -> Handled:
+        place = self._editor.place
+        return Handled(
+            upstream=place.caller.upstream.name,
+            status=record.status,
+            seconds=record.seconds,
+            conversation=place.conversation,
+            model=place.model,
+            request=record.id,
+            client_request=request_id_in(place.caller.headers),
+            upstream_request=self.upstream_request,
+            scope=place.caller.tenant,
+            stop=record.stop,
+            attempts=record.attempts,
+            input_tokens=sum([bill.usage.input for bill in record.bills]),
+            output_tokens=sum([bill.usage.output for bill in record.bills]),
+        )
 
     def _baseline(self, whole: int, now: float, *, edited: bool) -> Bill | None:
         if not self._bills:
