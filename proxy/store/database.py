@@ -77,9 +77,8 @@ class Database(ABC):
     def create_index(self, table: str) -> None:
         """Create a table of `rowid` and `words`, with an index of the words' trigrams."""
 
-    @abstractmethod
-    def settle_index(self, table: str) -> None:
-        """Make such a table quick to search, after a run of inserts."""
+    def settle_index(self, table: str, *, complete: bool) -> None:  # noqa: B027
+        """Make such a table quick to search after a run of inserts, and small if no more will follow."""
 
     @abstractmethod
     def holding(self, table: str, word: str, or_word: str) -> list[int]:

@@ -77,7 +77,7 @@ class Index:
                 indexed = through
                 yield through
             if start < end:
-                self._database.settle_index(_table(section))
+                self._database.settle_index(_table(section), complete=end % SECTION == 0)
 
     def drop(self, condition: str, values: Row) -> None:
         """Within a transaction, drop each section that has an entry of which the condition is true."""

@@ -93,8 +93,9 @@ class Postgres(Database):
         self.query(f"ALTER TABLE {table} ALTER words SET STATISTICS 0")
         self.query(f"CREATE INDEX {table}_trigrams ON {table} USING gin (words gin_trgm_ops)")
 
-    def settle_index(self, table: str) -> None:
-        self.query(f"SELECT gin_clean_pending_list('{table}_trigrams')")
+    def settle_index(self, table: str, *, complete: bool) -> None:
+        index = f"{table}_trigrams"
+        self.query(f"REINDEX INDEX {index}" if complete else f"SELECT gin_clean_pending_list('{index}')")
 
     def holding(self, table: str, word: str, or_word: str) -> list[int]:
         statement = f"SELECT rowid FROM {table} WHERE words LIKE ? OR words LIKE ?"

@@ -119,9 +119,6 @@ class SQLite(Database):
         options = "content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1'"
         self.query(f"CREATE VIRTUAL TABLE {table} USING fts5(words, {options})")
 
-    def settle_index(self, table: str) -> None:
-        """FTS5 merges as it goes."""
-
     def holding(self, table: str, word: str, or_word: str) -> list[int]:
         wanted = f"({_trigrams(word)}) OR ({_trigrams(or_word)})"
         return [row[0] for row in self.query(f"SELECT rowid FROM {table} WHERE {table} MATCH ?", (wanted,))]
