@@ -29,6 +29,8 @@ def command(
     settings = load(config, {"data_dir": data_dir, "port": port, "store": store})
     place = quote(conversation, safe="", errors="replace")
     if url is None and port is None and not _is_listening(settings):
+        if not conversation and _is_unused(settings):
+            return _show_demo(opens)
         return process.run(_serve_alone(settings, place, opens))
     url = url or settings.url_at(settings.port)
     if not url.startswith(("http://", "https://")):
@@ -47,6 +49,18 @@ def _is_listening(settings: Config) -> bool:
     except OSError:
         return False
     return True
+
+
+def _is_unused(settings: Config) -> bool:
+    """Return whether no log was named, and the usual place has none yet."""
+    return not (settings.data_dir or settings.store or any(settings.directory.glob("*.db")))
+
+
+def _show_demo(opens: bool) -> None:
+    from proxy.cli.demo_command import play
+
+    terminal.write(b"No agent has used tailfold yet, so this shows the demo. For your own: tailfold run -- AGENT\n\n")
+    play(dashboard=True, opens=opens)
 
 
 async def _serve_alone(settings: Config, place: str, opens: bool) -> None:

@@ -26,12 +26,16 @@ def command(
     dashboard: Annotated[bool, Option("--dashboard", help="Stay open on the dashboard afterwards.")] = False,
 ) -> None:
     """Play a long agent conversation through the proxy, against a simulated provider. Needs no key or network."""
+    play(dashboard=dashboard)
+
+
+def play(*, dashboard: bool, opens: bool = True) -> None:
     process.start_logging("error", io.StringIO())
     with tempfile.TemporaryDirectory() as folder:
-        process.run(_demo(Console(highlight=False), folder, dashboard))
+        process.run(_demo(Console(highlight=False), folder, dashboard=dashboard, opens=opens))
 
 
-async def _demo(console: Console, folder: str, dashboard: bool) -> None:
+async def _demo(console: Console, folder: str, *, dashboard: bool, opens: bool) -> None:
     console.print(
         "[bold]The proxy is real. The agent and the provider are simulated.[/]\n"
         f"No model runs, and summaries are filler. The window is {_WINDOW:,} tokens, untold.\n"
@@ -64,7 +68,10 @@ async def _demo(console: Console, folder: str, dashboard: bool) -> None:
             "of the same run with no proxy and no window."
         )
         if dashboard:
-            await _stay(console, service, agent, provider, conversation.id)
+            await _rewind(agent, provider)
+            await _stay(console, service, agent, provider, conversation.id, opens=opens)
+        else:
+            console.print("\nTo see what the model saw at each request: tailfold demo --dashboard")
 
 
 async def _take(step: story.Step, agent: Agent, provider: Provider) -> None:
@@ -75,21 +82,29 @@ async def _take(step: story.Step, agent: Agent, provider: Provider) -> None:
         agent.give(Result(call.call_id, step.result))
 
 
-async def _stay(console: Console, service: Service, agent: Agent, provider: Provider, conversation: str) -> None:
-    """Keep the dashboard open until a signal comes."""
-    signals = process.stop_signals()
-    # The user asks something and takes it back, so that there is a branch to look at.
+async def _rewind(agent: Agent, provider: Provider) -> None:
+    """The user asks something and takes it back, so that there is a branch to look at."""
     kept = len(agent.history)
     await _take(
         story.Step("Could we use integers instead?", Say("Yes, but every caller would change.")), agent, provider
     )
     del agent.history[kept:]
     await _take(story.Step("Keep the decimals. Is anything left?", Say("Only the plugins.")), agent, provider)
+
+
+async def _stay(
+    console: Console, service: Service, agent: Agent, provider: Provider, conversation: str, *, opens: bool
+) -> None:
+    """Keep the dashboard open until a signal comes."""
+    signals = process.stop_signals()
     token = admin_token(service.runtime.config.directory)
     with service.runtime.events.listening() as events:
-        console.print(f"\nCompact and Prune make the agent work on. Ctrl-C ends the demo. {browser.LINK_NOTE}")
+        console.print("\nCompact and Prune make the agent work on. Ctrl-C ends the demo.")
+        another = f"tailfold dashboard --url {service.url} --data-dir {service.runtime.config.directory}"
+        console.print(f"For another browser: {another}\n{browser.LINK_NOTE}", markup=False, soft_wrap=True)
         console.print(browser.link(service.url, token, conversation), markup=False, soft_wrap=True)
-        browser.open_aside(browser.link(service.url, token, conversation))
+        if opens:
+            browser.open_aside(browser.link(service.url, token, conversation))
         working = service.runtime.tasks.spawn(_work_when_asked(events, agent, provider))
         await signals.get()
         working.cancel()

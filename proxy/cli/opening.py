@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from proxy.config import Config, load
 from proxy.log.entries import Conversation
-from proxy.reports.directives import Unfit
+from proxy.reports.faults import Unfit
 from proxy.store import Store, StoreError, open_store
 from proxy.store.search import NotFound, find
 

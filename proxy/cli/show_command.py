@@ -9,7 +9,11 @@ from proxy.cli.tables import Cell, Page
 from proxy.cli.terminal import counted
 from proxy.protocols.wire import Json
 from proxy.reports.overview import overview
-from proxy.reports.sides import moment, sides
+from proxy.reports.sides import Clipping, moment, sides
+from proxy.reports.skeleton import Skeleton
+
+_LONGEST_ERROR = 600  # characters
+_STATE_STYLES = {"queued": "yellow", "no summary": "red"}
 
 
 def command(
@@ -27,49 +31,63 @@ def command(
     """Show a conversation: its edits, its branches, and what the model sees of it."""
     with opened(configured(config, data_dir, store)) as log:
         found = conversation_in(log, conversation)
-        tree = log.tree(found)
+        tree = Skeleton(log, found)
         at = moment(tree, found.tip, request, message)
-    if message:
-        report = sides(tree, at, 1, most=None)
-    else:
-        report = overview(found, tree) | {"view": sides(tree, at, limit or ALL, None if limit else 0)}
+        if message:
+            report = sides(tree, at, 1, None, Clipping(None))
+        else:
+            listed = ALL if as_json or not limit else limit
+            report = overview(found, tree, requests=listed, edits=listed, branches=listed)
+            report["view"] = sides(tree, at, limit or ALL, None if limit else 0, Clipping())
     if as_json:
         return terminal.write_json(report)
     with tables.page() as page:
         if message:
             return _whole(page, report)
         _head(page, report)
-        _edits(page, report, limit or ALL)
-        _branches(page, report["branches"], limit or ALL)
+        _edits(page, report)
+        _asked(page, report, limit or ALL)
+        _branches(page, report)
         _view(page, report["view"])
 
 
 def _head(page: Page, report: Json) -> None:
     own = report["conversation"]
-    request = next((one for one in report["requests"] if one["id"] == report["view"]["request"]), None)
     page.line((own["id"], "bold cyan"), "  ", (terminal.one_line(own["title"]), "bold"))
-    model = terminal.one_line(own["model"], 80)
+    facts = [
+        f"{terminal.one_line(own['model'], 80)} ({own['protocol']})",
+        own["scope"] and f"scope {terminal.one_line(own['scope'], 80)}",
+        counted(own["requests"], "request"),
+        f"active {tables.ago(own['updated'])}",
+    ]
+    page.line(", ".join(filter(None, facts)))
+    cost, saved = (tables.amount(own[f"{name}_dollars"], own[f"{name}_units"]) for name in ("cost", "saved"))
+    page.line(f"Cost {cost}, saved {saved}: ", tables.saving(own["saved_share"]), " of the estimate with no proxy")
+    if own["edits"]:
+        page.line(f"Price of pruning: {counted(own['recalls'], 'recall')}, {counted(own['repeats'], 'repeated call')}")
+    if request := report["view"]["details"]:
+        _request(page, request)
+
+
+def _request(page: Page, request: Json) -> None:
+    window = f"{request['window']:,}" if request["window"] else "not known"
+    source = "reported" if request["reported"] else "estimated"
+    page.heading(f"Request {request['number']}: HTTP {request['status']}, {counted(request['attempts'], 'attempt')}")
+    if request["error"]:
+        page.line(("Error: ", "red"), terminal.one_line(request["error"], _LONGEST_ERROR))
     page.line(
-        f"{model} ({own['protocol']}), {counted(own['requests'], 'request')}, active {tables.ago(own['updated'])}"
+        f"View {request['view_tokens']:,} tokens ({source}), history about {request['history_tokens']:,}, "
+        f"window {window}"
     )
-    page.line("Saved: ", tables.saving(own["saved_share"]), " of the estimated cost with no proxy")
-    if request:
-        window = f"{request['window']:,}" if request["window"] else "not known"
-        source = "reported" if request["reported"] else "estimated"
-        page.heading(
-            f"Request {request['number']}: HTTP {request['status']}, {counted(request['attempts'], 'attempt')}"
-        )
-        page.line(
-            f"View {request['view_tokens']:,} tokens ({source}), history about {request['history_tokens']:,}, "
-            f"window {window}"
-        )
-        if request["why"]:
-            page.line("Edited: " if request["edited"] else "No edit: ", request["why"])
+    for edit in request["edits"]:
+        page.line(f"Edited ({edit['reason']}): ", terminal.one_line(edit["what"], _LONGEST_ERROR))
+    if request["why"] and not request["edits"]:
+        page.line("No edit: ", request["why"])
 
 
-def _edits(page: Page, report: Json, limit: int) -> None:
+def _edits(page: Page, report: Json) -> None:
     if edits := report["edits"]:
-        page.heading(_latest("Edits", len(edits), limit))
+        page.heading(_latest("Edits", len(edits), report["counts"]["edits"]))
         page.table(
             [">REQUEST", "KIND", ">BEFORE", ">AFTER", "REASON", "WHAT"],
             [
@@ -81,23 +99,34 @@ def _edits(page: Page, report: Json, limit: int) -> None:
                     edit["reason"],
                     edit["what"],
                 ]
-                for edit in edits[-limit:]
+                for edit in edits
             ],
         )
+
+
+def _asked(page: Page, report: Json, limit: int) -> None:
     if asked := report["directives"][-limit:]:
         page.heading("Asked for")
-        rows: list[list[Cell]] = [
-            [tables.ago(one["time"]), (one["state"], "yellow" if one["state"] == "queued" else "dim")] for one in asked
-        ]
-        page.table([""] * 3, [[*row, f"{one['what']} {one['focus']}"] for row, one in zip(rows, asked, strict=True)])
+        page.table(
+            [""] * 4,
+            [
+                [
+                    tables.ago(one["time"]),
+                    (one["state"], _STATE_STYLES.get(one["state"], "dim")),
+                    f"{one['what']} {one['focus']}",
+                    one["outcome"],
+                ]
+                for one in asked
+            ],
+        )
     if labels := report["labels"]:
         page.heading("Labels")
         page.table(["", ""], [[f"m{one['depth']}", one["label"]] for one in labels])
 
 
-def _branches(page: Page, branches: list[Json], limit: int) -> None:
-    if len(branches) > 1:
-        page.heading(_latest("Branches", len(branches), limit))
+def _branches(page: Page, report: Json) -> None:
+    if report["counts"]["branches"] > 1:
+        page.heading(_latest("Branches", len(report["branches"]), report["counts"]["branches"]))
         page.table(
             ["BRANCH", "FROM", "MESSAGES", "TIP", "OPENS WITH"],
             [
@@ -108,7 +137,7 @@ def _branches(page: Page, branches: list[Json], limit: int) -> None:
                     one["tip"][:10],
                     one["opening"],
                 ]
-                for one in branches[-limit:]
+                for one in report["branches"]
             ],
         )
 
@@ -123,6 +152,7 @@ def _view(page: Page, view: Json) -> None:
     for row in view["rows"]:
         state = (row["state"], "dim" if row["state"] == "whole" else "yellow")
         rows.append([f"m{row['depth']}", row["log"][-1]["role"], state, _gist(row["view"] or row["log"])])
+    rows += [["", one["role"], ("hidden round", "yellow"), _gist([one])] for one in view["rounds"]]
     rows += [["answer", "assistant", "", _gist(view["answer"])]] if view["answer"] else []
     page.table([""] * 4, rows)
 
@@ -134,7 +164,7 @@ def _whole(page: Page, view: Json) -> None:
         page.heading(f"In the view: {row['state']}")
         _messages(page, view["summary"] if row["state"] == "folded" else row["view"] or [])
     if not view["rows"]:
-        _messages(page, view["answer"])
+        _messages(page, [*view["rounds"], *view["answer"]])
 
 
 def _messages(page: Page, messages: list[Json]) -> None:
@@ -152,5 +182,5 @@ def _gist(messages: list[Json]) -> str:
     return " ".join(f"{part['name']} {part['text'][:300]}" for part in parts)
 
 
-def _latest(title: str, count: int, limit: int) -> str:
-    return title if count <= limit else f"{title}: the last {limit} of {count:,}"
+def _latest(title: str, shown: int, count: int) -> str:
+    return title if shown == count else f"{title}: the last {shown} of {count:,}"

@@ -1,7 +1,7 @@
 """Reports as lines on a terminal. Every cell is made safe here, so a command passes users' text as it is."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.cells import cell_len, set_cell_size
@@ -14,6 +14,7 @@ from proxy.protocols.wire import Json
 Cell = str | tuple[str, str]  # text, or text and its style
 _WIDEST = 44  # of a column other than the last
 _GAP = "  "
+_CENTS_SUFFICE = 0.1  # dollars
 
 
 class Page:
@@ -75,24 +76,44 @@ def ago(then: float) -> str:
     return "now"
 
 
-def conversations(page: Page, headings: Sequence[Json]) -> None:
-    wide = page.width >= 110
-    page.table(
-        ["ID", "ACTIVE", *["MODEL", ">REQUESTS"] * wide, ">HISTORY", ">VIEW", ">EDITS", ">SAVED", "TITLE"],
-        [
-            [
-                (one["id"], "cyan"),
-                ago(one["updated"]),
-                *[terminal.one_line(one["model"], 24), f"{one['requests']:,}"] * wide,
-                f"{one['history_tokens']:,}",
-                f"{one['view_tokens']:,}",
-                f"{one['edits']:,}",
-                saving(one["saved_share"]),
-                one["title"],
-            ]
-            for one in headings
-        ],
-    )
+def amount(dollars: float | None, units: float) -> str:
+    """Write money where the price is known, and tokens at the plain input price where it is not."""
+    figure = units if dollars is None else dollars
+    sign, size = "-" * (figure < 0), abs(figure)
+    if dollars is not None:
+        return f"{sign}${size:,.2f}" if size >= _CENTS_SUFFICE or not size else f"{sign}${size:.4f}"
+    for scale, letter in ((1e6, "M"), (1e3, "K")):
+        if size >= scale:
+            return f"{sign}{size / scale:,.1f}{letter} tok"
+    return f"{sign}{size:.0f} tok"
+
+
+# Each column of a list: its header, the least width of a terminal that shows it, and its cell.
+_COLUMNS: dict[str, tuple[str, int, Callable[[Json], Cell]]] = {
+    "id": ("ID", 0, lambda one: (one["id"], "cyan")),
+    "active": ("ACTIVE", 0, lambda one: ago(one["updated"])),
+    "scope": ("SCOPE", 100, lambda one: terminal.one_line(one["scope"], 20)),
+    "model": ("MODEL", 130, lambda one: terminal.one_line(one["model"], 24)),
+    "requests": (">REQUESTS", 110, lambda one: f"{one['requests']:,}"),
+    "history": (">HISTORY", 100, lambda one: f"{one['history_tokens']:,}"),
+    "view": (">VIEW", 100, lambda one: f"{one['view_tokens']:,}"),
+    "edits": (">EDITS", 110, lambda one: f"{one['edits']:,}"),
+    "recalls": (">RECALLS", 160, lambda one: f"{one['recalls']:,}"),
+    "repeats": (">REPEATS", 160, lambda one: f"{one['repeats']:,}"),
+    "cost": (">COST", 0, lambda one: amount(one["cost_dollars"], one["cost_units"])),
+    "saved": (">SAVED", 0, lambda one: amount(one["saved_dollars"], one["saved_units"])),
+    "share": (">SHARE", 0, lambda one: saving(one["saved_share"])),
+    "title": ("TITLE", 0, lambda one: one["title"]),
+}
+
+
+def conversations(page: Page, headings: Sequence[Json], sort: str = "") -> None:
+    """List conversations in as many columns as fit. The one that they are sorted by is always there."""
+    shown = {name: column for name, column in _COLUMNS.items() if column[1] <= page.width or name == sort}
+    if sort != "scope" and not any(one["scope"] for one in headings):
+        shown.pop("scope", None)
+    rows = [[cell(one) for _, _, cell in shown.values()] for one in headings]
+    page.table([header for header, _, _ in shown.values()], rows)
 
 
 def _styled(cell: Cell) -> tuple[str, Style | None]:

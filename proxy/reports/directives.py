@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from proxy.config import Config
 from proxy.context.logged import current_view
-from proxy.log.edits import ContextEdit
-from proxy.log.entries import Conversation, Directive, Entry, timed_id
+from proxy.log.edits import ContextEdit, Edit
+from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, timed_id
 from proxy.log.tree import Tree
 from proxy.protocols.wire import Json, dumps, storable
 from proxy.reports.branches import descendants
+from proxy.reports.edits import failure, first_requests, what
+from proxy.reports.faults import Unfit
 from proxy.reports.listing import latest_records
 from proxy.reports.messages import message_named
 from proxy.store import Store
@@ -22,11 +24,11 @@ from proxy.store.search import NotFound
 
 LONGEST_FOCUS, LONGEST_LABEL = 4000, 200  # characters
 _MOST_SHOWN = 50
-_EDIT_KINDS = {"compact": "compaction", "prune": "prune", "edit": "context_edit"}
-
-
-class Unfit(ValueError):
-    """What was asked cannot be done. The message says why."""
+_OUTCOMES = {
+    "queued": "waits for the agent's next request",
+    "nothing to do": "nothing was old or large enough",
+    "branch left": "the conversation went on from an earlier message",
+}
 
 
 def check_editable(config: Config) -> None:
@@ -66,7 +68,7 @@ def rewrite(store: Store, conversation: Conversation, tree: Tree, now: float, me
         raise Unfit(f"m{depth} has no text that can be replaced" + "; it can only be hidden" * ("call" in kinds))
     queued = queue(store, conversation, now, "edit", change=ContextEdit(depth, text))
     if depth < view.layout.cut:
-        queued["warning"] = f"m{depth} is folded already: recall will show the change, but the summary stays as it is"
+        queued["warning"] = f"m{depth} is out of view: recall will show the change, but the summary stays as it is"
     return queued
 
 
@@ -86,32 +88,44 @@ def name(store: Store, conversation: Conversation, now: float, text: str) -> Jso
 
 def states(tree: Tree) -> list[Json]:
     """Return the latest directives, each with what came of it."""
-    done = {(edit.last_directive, edit.kind) for edit in tree.edits.values() if edit.reason == "manual"}
+    made: dict[str, Edit] = {}
+    for edit in tree.edits.values():
+        if edit.reason == "manual":  # so is a later /compact, which names the same directive
+            made.setdefault(edit.last_directive, edit)
+    requests = first_requests(tree) if tree.directives else {}
     found = []
     for directive in tree.directives[-_MOST_SHOWN:]:
-        if (directive.id, _EDIT_KINDS[directive.action]) in done:
-            state = "done"
-        elif hearers := {reply.anchor for reply in tree.replies.values() if reply.last_directive >= directive.id}:
-            state = "branch left" if hearers.isdisjoint(descendants(tree, directive.tip)) else "nothing to do"
+        own, heard = made.get(directive.id), _first_to_hear(tree, directive)
+        if own and (heard is None or own.time <= heard.time):
+            state = "no summary" if failure(own) else "done"
+            found.append(_described(directive, state) | {"outcome": what(own), "request": requests.get(own.id)})
+        elif heard is None:
+            found.append(_described(directive, "queued"))
         else:
-            state = "queued"
-        found.append(_described(directive, state))
+            on_branch = heard.anchor in descendants(tree, directive.tip)
+            found.append(_described(directive, "nothing to do" if on_branch else "branch left"))
     return found
 
 
+def _first_to_hear(tree: Tree, directive: Directive) -> ReplyRecord | None:
+    return next((reply for reply in tree.replies.values() if reply.last_directive >= directive.id), None)
+
+
 def _described(directive: Directive, state: str) -> Json:
-    what, change = str(directive.action), directive.change
+    asked, change = str(directive.action), directive.change
     if change and change.target is not None:
-        what = f"{'hide' if change.replacement is None else 'replace'} m{change.target}"
+        asked = f"{'hide' if change.replacement is None else 'replace'} m{change.target}"
     elif change:
-        what = "add a message"
+        asked = "add a message"
     return {
         "id": directive.id,
         "time": directive.time,
         "action": directive.action,
-        "what": what,
+        "what": asked,
         "focus": directive.focus,
         "state": state,
+        "outcome": _OUTCOMES.get(state),
+        "request": None,
     }
 
 

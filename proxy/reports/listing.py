@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from heapq import nsmallest
 
 from msgspec.structs import astuple
@@ -9,20 +10,42 @@ from msgspec.structs import astuple
 from proxy.log.edits import Edit
 from proxy.log.entries import Conversation, ReplyRecord, Totals
 from proxy.protocols.wire import Json
+from proxy.reports.faults import Unfit
 from proxy.reports.savings import savings
 from proxy.store import Store
 
 _MOST_LOSSES = 5
+_MOST_SCOPES = 200
 _MOST_ASKED_WHY = 20
+# The columns of a list, and what the store sorts each by. Amounts with no price come after those in dollars.
+COLUMNS = {
+    "active": ("updated",),
+    "id": ("id",),
+    "title": ("title",),
+    "model": ("model",),
+    "scope": ("tenant",),
+    "requests": ("requests",),
+    "history": ("history_tokens",),
+    "view": ("view_tokens",),
+    "edits": ("edits",),
+    "recalls": ("recalls",),
+    "repeats": ("repeats",),
+    "cost": ("dollars", "units"),
+    "saved": ("saved_dollars", "saved_units"),
+    "share": ("saved_share",),
+}
+_ALPHABETICAL = ("id", "title", "model", "scope")
 
 
 def heading(conversation: Conversation) -> Json:
     saved = savings(conversation.totals)
+    money = saved["dollars"] if saved["basis"] == "dollars" else {}
     return {
         "id": conversation.id,
         "title": conversation.title,
         "protocol": conversation.protocol,
         "model": conversation.model,
+        "scope": conversation.tenant,
         "created": conversation.created,
         "updated": conversation.updated,
         "tip": conversation.tip,
@@ -32,23 +55,41 @@ def heading(conversation: Conversation) -> Json:
         "history_tokens": conversation.history_tokens,
         "view_tokens": conversation.view_tokens,
         "saved_share": saved["saved_share"],
-        "saved_dollars": saved["dollars"]["saved"] if saved["basis"] == "dollars" else None,
+        "saved_dollars": money.get("saved"),
+        "saved_units": saved["cost"]["saved"],
+        "cost_dollars": money.get("actual"),
+        "cost_units": saved["cost"]["actual"],
+        "recalls": conversation.totals.recalls,
+        "repeats": conversation.totals.repeats,
     }
 
 
-def listing(store: Store, limit: int, offset: int = 0, containing: str = "") -> Json:
-    """List conversations, the most recently active first; only those whose id, title or model holds the text."""
-    if wanted := containing.casefold():
-        found = [one for one in store.conversations() if wanted in f"{one.id} {one.title} {one.model}".casefold()]
+def listing(
+    store: Store,
+    limit: int,
+    offset: int = 0,
+    containing: str = "",
+    *,
+    sort: str = "active",
+    reverse: bool = False,
+    scope: str | None = None,
+) -> Json:
+    """List the conversations whose id, title or model holds the text. Figures fall and names rise, unless reversed."""
+    if sort not in COLUMNS:
+        raise Unfit(f"there is no column {sort[:64]!a} to sort by; choose one of {', '.join(COLUMNS)}")
+    keys, descending = COLUMNS[sort], (sort in _ALPHABETICAL) == reverse
+    read = partial(store.conversations, sort=keys, descending=descending, tenant=scope)
+    if wanted := containing.strip().casefold():
+        found = [one for one in read() if wanted in f"{one.id} {one.title} {one.model}".casefold()]
         found = found[offset : offset + limit + 1]
     else:
-        found = store.conversations(limit + 1, offset)
+        found = read(limit + 1, offset)
     return {"conversations": [heading(one) for one in found[:limit]], "more": len(found) > limit}
 
 
-def overall(store: Store) -> Json:
+def overall(store: Store, scope: str | None = None) -> Json:
     """Sum every conversation, name those that lost the most, and say why the latest unedited ones were left alone."""
-    found = store.conversations()
+    found = store.conversations(tenant=scope)
     sums = Totals(*map(sum, zip(*[astuple(one.totals) for one in found], strict=True)))
     shares = [(savings(one.totals)["saved_share"] or 0, one) for one in found if _may_have_lost(one.totals)]
     losses = [one for share, one in shares if share < 0]
@@ -58,8 +99,11 @@ def overall(store: Store) -> Json:
     worst = nsmallest(_MOST_LOSSES, losses, lambda one: one.totals.baseline_units - one.totals.units)
     return {
         "conversations": len(found),
+        "scopes": sorted({one.tenant for one in found} - {""})[:_MOST_SCOPES],
         "unedited": len(unedited),
         "savings": savings(sums),
+        "recalls": sums.recalls,
+        "repeats": sums.repeats,
         "losses": len(losses),
         "largest_losses": [heading(one) for one in worst],
         "why": reasons(reply for reply in replies if reply),

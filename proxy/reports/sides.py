@@ -1,5 +1,7 @@
 """The log beside what the model saw, at one request."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from proxy.context.logged import current_view, last_reply, view_at
@@ -8,8 +10,10 @@ from proxy.log.entries import ReplyRecord
 from proxy.log.tree import Tree
 from proxy.protocols.message import Message, text_part
 from proxy.protocols.wire import Json, dumps, loads
-from proxy.reports.branches import descendants
+from proxy.reports.branches import branch_holding, descendants, forks
 from proxy.reports.messages import labels, message_named, request_named, shown
+from proxy.reports.requests import details
+from proxy.store.search import NotFound
 
 CLIP = 1500  # characters of a part, unless all are asked for
 
@@ -30,8 +34,13 @@ def moment(tree: Tree, tip: str, request: str = "", message: str = "") -> Moment
         return Moment(view_at(tree, reply), reply, reply.depth + 1)
     if request:
         reply = request_named(tree, request)
-        depth = tree.depths[message_named(tree, reply.anchor, message)] if message else None
-        return Moment(view_at(tree, reply), reply, depth)
+        view = view_at(tree, reply)
+        if not message:
+            return Moment(view, reply)
+        found = message_named(tree, reply.anchor, message)
+        if not view.history.holds(found, tree.depths[found]):
+            raise NotFound("that message was no part of that request; leave one of the two out")
+        return Moment(view, reply, tree.depths[found])
     depth = None
     if message:
         found = message_named(tree, tip, message)
@@ -51,27 +60,63 @@ def as_sent(tree: Tree, at: Moment) -> Json:
     }
 
 
-def sides(tree: Tree, at: Moment, limit: int, start: int | None = None, most: int | None = CLIP) -> Json:
-    """Return up to `limit` rows, one a depth, from `start`. By default they are the last, and none is folded."""
+class Clipping(Struct, frozen=True):
+    """How many characters of each part to show. What is `whole` is named by its depth, or by its key in the report."""
+
+    most: int | None = CLIP
+    whole: Collection[str] = ()
+
+    def of(self, *names: object) -> int | None:
+        return None if any(str(name) in self.whole for name in names) else self.most
+
+
+def sides(tree: Tree, at: Moment, limit: int, start: int | None, clipping: Clipping, before: int = 0) -> Json:
+    """Return up to `limit` rows, one a depth, from `start`.
+
+    With no start they are the last rows in view, or those from `before` rows above the message that was asked for.
+    """
     view, reply = at.view, at.reply
-    count, cut = len(view.history.ids), view.layout.cut
+    ids, cut = view.history.ids, view.layout.cut
     if start is None:
-        start = max(cut, count - limit) if at.depth is None else at.depth
-    start = min(start, count)
-    end, named = min(count, start + limit), labels(tree)
+        start = max(cut, len(ids) - limit) if at.depth is None else max(0, at.depth - before)
+    start = min(start, len(ids))
+    end = min(len(ids), start + limit)
+    named, forked = labels(tree), forks(tree, ids[start:end])
+
+    def most(name: str | int, depth: int | None = None) -> int | None:
+        return clipping.of(name, "message") if depth is not None and depth == at.depth else clipping.of(name)
+
     summary = view.items[view.history.lead : view.index(cut)] if cut else []
-    answer = tree.outputs.get(reply.id, ()) if reply and end == count else ()
+    answered = reply if end == len(ids) else None
+    answer = tree.outputs.get(answered.id, ()) if answered else ()
     return {
         "request": reply.id if reply else None,
-        "tip": view.history.ids[-1] if count else None,
-        "messages": count,
+        "details": details(tree, reply) if reply else None,
+        "tip": ids[-1] if ids else None,
+        "branch": branch_holding(tree, ids[-1]) if ids else None,
+        "messages": len(ids),
         "cut": cut,
         "start": start,
-        "setup": [shown(message, most) for message in _setup(tree, at)],
+        "depth": at.depth,
+        "setup": [shown(message, most("setup")) for message in _setup(tree, at)],
         "summary": [shown(item.message, None) for item in summary if item.message.raw],
-        "rows": [_row(view, depth, named, most) for depth in range(start, end)],
-        "answer": [shown(tree.describe(entry), most) for entry in answer],
+        "rows": [
+            _row(view, depth, most(depth, depth)) | {"label": named.get(ids[depth]), "fork": forked.get(ids[depth])}
+            for depth in range(start, end)
+        ],
+        "rounds": [shown(message, most("rounds")) for message in _hidden_rounds(tree, view, answered)],
+        "answer": [shown(tree.describe(entry), most("answer", len(ids))) for entry in answer],
     }
+
+
+def _hidden_rounds(tree: Tree, view: View, reply: ReplyRecord | None) -> list[Message]:
+    """Return what passed between the model and the proxy before the answer that the client got."""
+    rounds = view.layout.rounds.get(reply.depth, ()) if reply else ()
+    own = next((one for one in rounds if reply and one.echo == reply.echo), None)
+    messages = [tree.protocol.message(item) for item in own.items] if own else []
+    while messages and messages[-1].role == "assistant":  # that is the answer
+        messages.pop()
+    return messages
 
 
 def _setup(tree: Tree, at: Moment) -> list[Message]:
@@ -80,7 +125,7 @@ def _setup(tree: Tree, at: Moment) -> list[Message]:
     return lead + [Message(b"", "system", (text_part(0, text),), 0, "") for text in texts]
 
 
-def _row(view: View, depth: int, named: dict[str, str], most: int | None) -> Json:
+def _row(view: View, depth: int, most: int | None) -> Json:
     history = view.history
     logged = history.messages[history.start(depth) : history.start(depth + 1)]
     items = view.items[view.index(depth) : view.index(depth + 1)]
@@ -91,7 +136,6 @@ def _row(view: View, depth: int, named: dict[str, str], most: int | None) -> Jso
     return {
         "depth": depth,
         "id": history.ids[depth],
-        "label": named.get(history.ids[depth]),
         "state": state,
         "log": [shown(message, most) for message in logged],
         "view": None if state == "whole" else [shown(item.message, most, _stubs(view, item)) for item in seen],

@@ -5,34 +5,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from proxy.log.entries import Conversation
-from proxy.log.tree import Tree
-from proxy.protocols import PROTOCOLS
+from proxy.lru import Lru
+from proxy.reports.skeleton import Skeleton
 from proxy.store import Store
-from proxy.store.search import entries_after, entry_count
+from proxy.store.search import entry_count
 
-_MOST_KEPT = 3
+_MOST_ENTRIES = 50_000  # in the trees that are kept, at about 500 bytes each; the latest tree stays whatever its size
 
 
 class Trees:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: dict[str, tuple[Tree, int, int]] = {}  # with how many entries it has, and the last one's position
+        self._kept: Lru[tuple[str, float], Skeleton] = Lru(_MOST_ENTRIES)
 
     @contextmanager
-    def of(self, store: Store, conversation: Conversation) -> Iterator[Tree]:
+    def of(self, store: Store, conversation: Conversation) -> Iterator[Skeleton]:
         """Lend a conversation's tree, to one thread at a time."""
+        key = (conversation.id, conversation.created)  # one that is forgotten and goes on is logged anew
         with self._lock:
-            tree, count, position = self._kept.pop(conversation.id, (None, 0, 0))
-            expected = entry_count(store, conversation.id)
-            new, position = entries_after(store, conversation.id, position)
-            if tree and count + len(new) != expected:  # replicas may commit out of order
-                tree, count, (new, position) = None, 0, entries_after(store, conversation.id, 0)
-            tree = tree or Tree(PROTOCOLS[conversation.protocol], ())
-            tree.extend(new)
-            self._kept = dict(
-                [*self._kept.items(), (conversation.id, (tree, count + len(new), position))][-_MOST_KEPT:]
-            )
+            if tree := self._kept.pop(key):
+                expected = entry_count(store, conversation.id)
+                tree.catch_up()
+                if tree.entry_count < expected:  # replicas may commit out of order
+                    tree = None
+            tree = tree or Skeleton(store, conversation)
+            self._kept.put(key, tree, tree.entry_count)
             yield tree
 
     def clear(self) -> None:
-        self._kept = {}
+        self._kept = Lru(_MOST_ENTRIES)

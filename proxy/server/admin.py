@@ -11,7 +11,7 @@ from aiohttp import web
 from proxy.config import ConfigError
 from proxy.exchange.runtime import Runtime
 from proxy.protocols.wire import Json, dumps
-from proxy.reports.directives import Unfit
+from proxy.reports.faults import Unfit
 from proxy.reports.trees import Trees
 from proxy.server import access
 from proxy.server.admin_routes import ROUTES, Call
@@ -19,7 +19,7 @@ from proxy.server.dashboard import HEADERS
 from proxy.store import Store, StoreError
 from proxy.store.search import NotFound, entry_count, find
 
-_TICK, _KEEPALIVE, _IDLE = 0.25, 15.0, 120.0  # seconds
+_TICK, _KEEPALIVE, _IDLE = 0.25, 2.0, 120.0  # seconds; by the keep-alives a page tells a quiet proxy from a frozen one
 _AT_ONCE = 2  # calls; the threads that they use also serve agents' requests
 _FAULTS = {Unfit: 400, NotFound: 404, StoreError: 503, ConfigError: 503}
 
@@ -67,16 +67,20 @@ class Admin:
         if not (route := methods.get(request.method)):
             return _error(405, f"use {' or '.join(methods)} on this route", {"Allow": ", ".join(methods)})
         runtime, body, reads = self._runtime, await request.read(), request.method == "GET"
+        failures = list(runtime.events.failures)
 
         def work(store: Store) -> tuple[web.Response, Json]:
             conversation = find(store, start) if start is not None else None
             # The log only grows, so the number of a conversation's entries tells whether it has changed.
-            tag = {"ETag": f'"{entry_count(store, conversation.id)}"'} if conversation and reads else {}
+            tag = {}
+            if conversation and reads:
+                tag["ETag"] = f'"{conversation.created}-{entry_count(store, conversation.id)}"'
             if tag and request.headers.get("if-none-match") == tag["ETag"]:
                 return web.Response(status=304, headers=HEADERS | tag), {}
             if conversation and reads:
                 conversation = find(store, conversation.id)  # no older than its tag
-            value = route(Call(store, self._trees, runtime.config, runtime.clock(), conversation, request.query, body))
+            now = runtime.clock()
+            value = route(Call(store, self._trees, runtime.config, failures, now, conversation, request.query, body))
             queued = value.get("state") == "queued"
             event = {"conversation": conversation.id} if conversation and not reads else {}
             event |= {"id": value["id"], "action": value["action"]} if queued else {}

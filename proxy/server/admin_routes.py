@@ -1,9 +1,10 @@
 """The admin API's routes: each reads its arguments and returns a report. They run in a thread."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -14,17 +15,20 @@ from proxy.log.entries import Conversation
 from proxy.log.tree import Tree
 from proxy.protocols.wire import Json
 from proxy.reports import directives
-from proxy.reports.directives import Unfit
+from proxy.reports.faults import Unfit
 from proxy.reports.listing import listing, overall
 from proxy.reports.overview import account, outline, overview
+from proxy.reports.requests import chart
 from proxy.reports.search import search
-from proxy.reports.sides import CLIP, Moment, as_sent, moment, sides
+from proxy.reports.sides import CLIP, Clipping, Moment, as_sent, moment, sides
+from proxy.reports.skeleton import Skeleton
 from proxy.reports.trees import Trees
 from proxy.store import Store
 from proxy.store.search import find
 
 T = TypeVar("T")
 _MOST = 10_000  # items on a page
+_ALL = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Call:
     store: Store
     trees: Trees
     config: Config
+    failures: Sequence[Json]  # the latest requests to this process that ended in an error
     now: float
     named: Conversation | None  # by the path
     query: Mapping[str, str]
@@ -47,13 +52,17 @@ class Call:
         directives.check_editable(self.config)
         return self.conversation
 
-    def tree(self) -> AbstractContextManager[Tree]:
+    @property
+    def scope(self) -> str | None:
+        return self.query.get("scope")
+
+    def tree(self) -> AbstractContextManager[Skeleton]:
         return self.trees.of(self.store, self.conversation)
 
     def moment(self, tree: Tree) -> Moment:
         return moment(tree, self.conversation.tip, self.query.get("request", ""), self.query.get("message", ""))
 
-    def number(self, name: str, default: int, most: int = 1 << 40) -> int:
+    def number(self, name: str, default: int, most: int = _ALL) -> int:
         text = self.query.get(name, str(default))
         if not (text.isascii() and text.isdecimal() and len(text) < 14 and int(text) <= most):
             raise Unfit(f"{name}: expected a whole number from 0 to {most:,}")
@@ -94,17 +103,40 @@ class _Name(_Body):
 
 
 def _conversations(call: Call) -> Json:
-    return listing(call.store, call.number("limit", 100, _MOST), call.number("offset", 0), call.query.get("filter", ""))
+    query, limit, offset = call.query, call.number("limit", 100, _MOST), call.number("offset", 0)
+    sort, reverse = query.get("sort", "active"), bool(call.number("reverse", 0, 1))
+    return listing(call.store, limit, offset, query.get("filter", ""), sort=sort, reverse=reverse, scope=call.scope)
 
 
 def _search(call: Call) -> Json:
     within = find(call.store, call.query["conversation"]) if "conversation" in call.query else None
-    return search(call.store, call.query.get("text", ""), call.number("limit", 20, 1000), within)
+    limit, offset = call.number("limit", 20, 1000), call.number("offset", 0)
+    return search(call.store, call.query.get("text", ""), limit, within, offset, call.scope)
+
+
+def _status(call: Call) -> Json:
+    named = {f"/{name}": url for name, url in call.config.upstreams.items()}
+    upstreams = {"": call.config.upstream, **named}
+    return {
+        "prefixes": [prefix for prefix, url in upstreams.items() if url and not _leads_nowhere(url)],
+        "refusals": [one for one in reversed(call.failures) if not call.store.conversation(one["conversation"])],
+    }
+
+
+def _leads_nowhere(url: str) -> bool:
+    """Return whether this is the stand-in upstream of a proxy that only serves the dashboard."""
+    return (urlsplit(url).hostname or "").endswith(".invalid")
 
 
 def _overview(call: Call) -> Json:
+    limits = {name: call.number(name, _ALL) for name in ("requests", "edits", "branches")}
     with call.tree() as tree:
-        return overview(call.conversation, tree)
+        return overview(call.conversation, tree, **limits)
+
+
+def _chart(call: Call) -> Json:
+    with call.tree() as tree:
+        return chart(tree, call.number("points", 1000, _MOST))
 
 
 def _account(call: Call) -> Json:
@@ -124,9 +156,9 @@ def _view(call: Call) -> Json:
 
 def _sides(call: Call) -> Json:
     start = call.number("start", 0) if "start" in call.query else None
-    limit, most = call.number("limit", 50, 1000), call.number("clip", CLIP) or None
+    clipping = Clipping(call.number("clip", CLIP) or None, call.query.get("whole", "").split(","))
     with call.tree() as tree:
-        return sides(tree, call.moment(tree), limit, start, most)
+        return sides(tree, call.moment(tree), call.number("limit", 50, 1000), start, clipping, call.number("before", 0))
 
 
 def _compact(call: Call) -> Json:
@@ -163,11 +195,13 @@ def _name(call: Call) -> Json:
 
 
 ROUTES: dict[str, dict[str, Callable[[Call], Json]]] = {
-    "stats": {"GET": lambda call: overall(call.store)},
+    "stats": {"GET": lambda call: overall(call.store, call.scope)},
+    "status": {"GET": _status},
     "search": {"GET": _search},
     "conversations": {"GET": _conversations},
     "conversations/ID": {"GET": _overview},
     "conversations/ID/stats": {"GET": _account},
+    "conversations/ID/chart": {"GET": _chart},
     "conversations/ID/tree": {"GET": _outline},
     "conversations/ID/view": {"GET": _view},
     "conversations/ID/sides": {"GET": _sides},

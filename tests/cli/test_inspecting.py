@@ -14,6 +14,7 @@ from proxy.cli.terminal import one_line, safe
 from proxy.config import Config
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
+from proxy.reports.listing import COLUMNS
 from proxy.server.service import Service
 from proxy.simulation.provider import Say
 from proxy.store import open_store
@@ -39,6 +40,57 @@ def test_list_gives_a_screenful_to_people_and_everything_to_programs(folder):
     lines = tailfold(folder, "list").splitlines()
     assert [line.split()[0] for line in lines[1:-1]] == [one["id"] for one in everything[:30]]
     assert "--limit 0" in lines[-1]
+
+
+@pytest.mark.parametrize(
+    ("column", "key"),
+    [("saved", "saved_units"), ("cost", "cost_units"), ("share", "saved_share"), ("history", "history_tokens")],
+)
+def test_list_sorts_by_a_figure_from_the_largest_or_the_smallest(folder, column, key):
+    falling, rising = (
+        [one[key] for one in as_json(folder, "list", "--sort", column, *more)] for more in ([], ["--reverse"])
+    )
+    assert falling == sorted(falling, reverse=True) == rising[::-1]
+    assert falling[0] != falling[-1]
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_the_column_that_list_sorts_by_is_shown_however_narrow_the_terminal(folder, column, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    header, first = tailfold(folder, "list", "--sort", column).splitlines()[:2]
+    assert {"COST", "SAVED", column.upper()} <= set(header.split())
+    assert " tok " in first
+
+
+def test_list_names_the_columns_when_given_another(folder):
+    with pytest.raises(SystemExit, match=r"no column 'price'.*cost, saved"):
+        tailfold(folder, "list", "--sort", "price")
+
+
+async def test_list_and_search_keep_to_a_scope_and_amounts_are_money_where_the_price_is_known(start):
+    rig = await start()
+    for scope in ("acme", "globex", ""):
+        await rig.agent(CHAT, model="gpt-4o", headers={"x-tailfold-scope": scope}).ask()
+    for scope in ("acme", ""):
+        (own,) = as_json(rig.folder, "list", "--scope", scope)
+        (hit,) = as_json(rig.folder, "search", "importer", "--scope", scope)["hits"]
+        assert (own["scope"], hit["conversation"]) == (scope, own["id"])
+    assert re.search(r"acme .* \$0\.\d{4} ", tailfold(rig.folder, "list"))
+
+
+async def test_what_search_prints_opens_the_message_that_it_found(start):
+    rig = await start()
+    agent = rig.agent(CHAT)
+    agent.history.append(CHAT.message({"role": "developer", "content": "A needle, closing the request."}))
+    await rig.ask(agent, Say("A needle, in the answer."))
+    agent.history[1:] = [CHAT.user("A needle, taken back.")]
+    await agent.ask()
+    found = re.findall(r"^(\w+ --.*?)  .*\n  (.*)", tailfold(rig.folder, "search", "needle", "A"), re.MULTILINE)
+    agent.history[1:] = [CHAT.user("Something else.")]
+    await agent.ask()
+    assert len(found) == 3
+    for arguments, text in found:
+        assert text in tailfold(rig.folder, "show", *arguments.split())
 
 
 def test_show_gives_any_request_and_any_message_in_full(folder):

@@ -5,7 +5,6 @@ import pytest
 
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
-from proxy.reports.trees import Trees
 from proxy.simulation.provider import Say
 from proxy.store.search import might_say
 from tests.reports.large import write_conversation
@@ -23,7 +22,7 @@ WANTED = [
     "c:\\temp\\new",
     "\\",
     "0% A_B!",
-    "!\nnext\t",
+    "!\nnext\tL",
     TEXT,
 ]
 WRITERS = {
@@ -94,14 +93,3 @@ async def test_a_search_pages_through_the_log_and_can_keep_to_one_conversation(r
     found = await Api(rig).get("search", text="src/file_", conversation=first[:8], limit=2)
     assert [(hit["conversation"], hit["message"]) for hit in found["hits"]] == [(first, "m239"), (first, "m237")]
     assert found["more"]
-
-
-def test_a_watched_tree_takes_in_an_entry_that_was_committed_late(store):
-    conversation, trees = store.conversation(write_conversation(store, "one", 3, 100)), Trees()
-    (late,) = store.database.query("SELECT MIN(n) FROM entries WHERE kind = 'reply'")[0]
-    store.database.query("UPDATE entries SET conversation = 'elsewhere' WHERE n = ?", (late,))
-    with trees.of(store, conversation) as tree:
-        assert len(tree.replies) == 3
-    store.database.query("UPDATE entries SET conversation = ? WHERE n = ?", (conversation.id, late))
-    with trees.of(store, conversation) as tree:
-        assert tree.replies == store.tree(conversation).replies

@@ -1,60 +1,67 @@
-// Signing in, choosing a page by the address, and keeping it fresh.
+// Choosing a page by the address, and keeping it fresh.
 //
-// A page is {node, refresh(query), concerns(event)}. It is built once for a path, and refreshed with each new query.
+// A page is built once for a path. It has a `node`, and four functions: `load(query)` asks the proxy, `draw(data, query)`
+// shows the answer, `reveal(query)` scrolls to what a link led to, and `concerns(event)` says whether to load again.
 
-import { SignedOut, hasSession, listen, signIn } from "./api.js";
+import { Refused, SignedOut, hasSession, listen, onSessionChange, signIn, signOut } from "./api.js";
 import { conversationPage } from "./conversation.js";
-import { address, el, fill, renewTimes } from "./dom.js";
-import { listPage, searchPage } from "./list.js";
+import { el, fill, held } from "./dom.js";
+import { listPage } from "./list.js";
+import { address, arrive, moveTo, place } from "./place.js";
+import { searchPage } from "./search.js";
+import { signInForm } from "./sign-in.js";
+import "./theme.js";
 
 const POLL_MS = 5000; // for what other replicas and the command line do, of which no event tells
 const PAUSE_MS = 500; // at least, between two refreshes that events ask for
-const [main, live, alert, search] = ["main", "#live", "#fault", "#search"].map((name) => document.querySelector(name));
-
-const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+const PAUSE_PER_WORK = 4; // a large conversation is refreshed less often: the same process is serving agents
+const LONGEST_PRESS_MS = 3000; // that a drawing waits for; the release of a context menu's click is never reported
+const [main, live, alert, search, leave] = ["main", "#live", "#fault", "#search", "#sign-out"].map((name) =>
+  document.querySelector(name),
+);
 
 let page = null;
+let reveal = null; // in place of the page's own, for the next arrival
 let listening = null;
-let timer = 0;
-let notBefore = 0;
-
-const place = () => {
-  const [path, query] = location.hash.slice(1).split(/\?(.*)/s);
-  return { path: path || "/", query: Object.fromEntries(new URLSearchParams(query)) };
-};
+let [connected, failing] = [null, false];
+let [timer, notBefore] = [0, 0];
+let released = Promise.resolve();
 
 /** What a page may ask of the application. */
 const app = {
-  go(query, { replace = false } = {}) {
-    history[replace ? "replaceState" : "pushState"](null, "", `#${address(place().path, query)}`);
-    return refresh();
-  },
-  attempt: (work) => work().catch(report),
+  /** Show this page with another query. The scroll position stays, unless `then` moves it. */
+  go: (query, { replace = false, then = () => {} } = {}) => open(`#${address(place().path, query)}`, replace, then),
+  refresh,
 };
 
+function open(hash, replace = false, then = null) {
+  moveTo(hash, replace);
+  reveal = then;
+  return route();
+}
+
 async function route() {
-  const {
-    path,
-    query: { ticket, ...query },
-  } = place();
-  if (ticket) {
-    history.replaceState(null, "", `#${address(path, query)}`);
+  const { path, query } = place();
+  if (query.ticket) {
+    moveTo(`#${address(path, { ...query, ticket: null })}`, true);
     try {
-      await signIn(ticket);
+      await signIn(query.ticket);
     } catch (fault) {
-      if (!hasSession())
-        return askForToken(fault instanceof SignedOut ? "That link was used, or is too old." : fault.message);
+      const why = fault instanceof SignedOut ? "That link was used, or is too old." : fault.message;
+      if (!hasSession()) return askForToken(why);
     }
   }
   if (!hasSession()) return askForToken();
   if (page?.path !== path) {
     const id = path.match(/^\/c\/(\w+)$/)?.[1];
     document.title = "tailfold";
-    page = { path, ...(id ? conversationPage(app, id) : path === "/search" ? searchPage() : listPage(app)) };
-    fill(main, page.node);
+    page = { path, ...(id ? conversationPage(app, id) : path === "/search" ? searchPage(app) : listPage(app)) };
+    held(page.node);
+    fill(main);
     main.focus({ preventScroll: true });
-    scrollTo(0, 0);
   }
+  if (path === "/search") search.elements.text.value = query.text ?? "";
+  leave.hidden = false;
   followEvents();
   await refresh();
 }
@@ -66,19 +73,24 @@ async function refresh() {
   current.stale = true;
   return (current.refreshing ??= (async () => {
     while (current.stale && current === page) {
-      const started = performance.now();
       current.stale = false;
-      try {
-        await current.refresh(place().query);
-        if (current === page) alert.hidden = true;
-      } catch (fault) {
-        if (current === page) report(fault);
-      }
-      // A large conversation is refreshed less often: the same process is serving agents.
-      notBefore = performance.now() + Math.max(PAUSE_MS, 4 * (performance.now() - started));
+      await show(current).catch((fault) => current === page && report(fault));
     }
     current.refreshing = null;
   })());
+}
+
+async function show(current) {
+  const [hash, { query }, started] = [location.hash, place(), performance.now()];
+  const data = await current.load(query).finally(() => {
+    notBefore = performance.now() + Math.max(PAUSE_MS, PAUSE_PER_WORK * (performance.now() - started));
+  });
+  await released; // a control that moves between the press and the release loses its click
+  if (current !== page) return;
+  fill(main, current.node);
+  current.draw(data, query);
+  showState(connected, false);
+  if (hash === location.hash) arrive(reveal ?? (() => current.reveal(query)));
 }
 
 function refreshSoon() {
@@ -94,63 +106,66 @@ function followEvents() {
   if (document.hidden || !page) {
     listening?.abort();
     listening = null;
+    showState(null, false);
   } else if (!listening) {
     listening = new AbortController();
-    listen(listening.signal, (event) => page?.concerns(event) && refreshSoon(), showConnection);
+    listen(listening.signal, (event) => page?.concerns(event) && refreshSoon(), onConnection);
   }
 }
 
-function showConnection(connected) {
-  live.className = connected ? "on" : "off";
-  live.textContent = connected ? "Live" : "Reconnecting";
+function onConnection(now) {
+  showState(now, failing);
+  refreshSoon(); // events were missed, or the session has ended
+}
+
+/** The page is live while the stream of events is open, and its last refresh worked. */
+function showState(isConnected, isFailing) {
+  [connected, failing] = [isConnected, isFailing];
+  const well = connected && !failing;
+  live.className = well ? "on" : "off";
+  live.textContent = connected === null ? "" : well ? "Live" : "Not updating";
+  alert.hidden = !failing;
 }
 
 function report(fault) {
   if (fault instanceof SignedOut) return askForToken("The session has ended.");
-  fill(alert, fault.message);
-  alert.hidden = false;
+  if (fault instanceof Refused) {
+    const back = el("a", { href: "#/" }, "All conversations");
+    fill(main, el("section.card", {}, el("h1", {}, "Nothing to show"), el("p", {}, fault.message), back));
+  } else {
+    fill(alert, fault.message);
+  }
+  showState(connected, !(fault instanceof Refused));
 }
 
 function askForToken(why = "") {
   page = null;
+  leave.hidden = true;
   followEvents();
-  live.className = live.textContent = "";
-  alert.hidden = true;
-  const input = el("input", { type: "password", id: "token", autocomplete: "off", required: true });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    signIn(input.value.trim()).then(route, (fault) =>
-      askForToken(fault instanceof SignedOut ? "That is not the admin token." : fault.message),
-    );
-  };
-  fill(
-    main,
-    el(
-      "form.card.sign-in",
-      { onsubmit },
-      el("h1", {}, "Sign in"),
-      why && el("p.loss", { role: "alert" }, why),
-      el("p", {}, "Run ", el("code", {}, "tailfold dashboard"), " for a link, or paste the admin token."),
-      el("label", { for: "token" }, "Admin token"),
-      el("div.row", {}, input, el("button.primary", {}, "Sign in")),
-      el("p.dim", {}, "It is TAILFOLD_ADMIN_TOKEN, or else in the file admin-token in the data directory."),
-    ),
-  );
-  input.focus();
-}
-
-function setTheme(theme) {
-  const dark = theme ? theme === "dark" : systemIsDark.matches;
-  const toggle = document.querySelector("#theme");
-  if (theme) localStorage.setItem("tailfold-theme", (document.documentElement.dataset.theme = theme));
-  toggle.textContent = dark ? "Light" : "Dark";
-  toggle.onclick = () => setTheme(dark ? "light" : "dark");
+  fill(main, signInForm(why, route));
+  main.querySelector("input").focus();
 }
 
 search.addEventListener("submit", (event) => {
   event.preventDefault();
-  const text = search.elements.text.value;
-  location.hash = text.trim() ? address("/search", { text }) : "/";
+  const text = search.elements.text.value.trim();
+  open(text ? address("#/search", { text }) : "#/");
+});
+leave.addEventListener("click", () => {
+  signOut();
+  route();
+});
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='#/']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  open(link.hash);
+});
+addEventListener("pointerdown", () => {
+  released = new Promise((resolve) => {
+    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => setTimeout(resolve), { once: true });
+    setTimeout(resolve, LONGEST_PRESS_MS);
+  });
 });
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
@@ -158,13 +173,14 @@ addEventListener("keydown", (event) => {
   search.elements.text.select();
   search.elements.text.focus();
 });
-addEventListener("hashchange", route);
+addEventListener("popstate", () => {
+  reveal = null;
+  route();
+});
 document.addEventListener("visibilitychange", () => {
   followEvents();
   refreshSoon();
 });
-systemIsDark.addEventListener("change", () => setTheme(localStorage.getItem("tailfold-theme")));
+onSessionChange(route);
 setInterval(refreshSoon, POLL_MS);
-setInterval(renewTimes, 30_000);
-setTheme(localStorage.getItem("tailfold-theme"));
 route();

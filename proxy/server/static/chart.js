@@ -1,6 +1,7 @@
 // History size against view size for each request. It is also the control that picks a request.
 
-import { button, el, fill, number, short, svg } from "./dom.js";
+import { button, el, fill, held, svg } from "./dom.js";
+import { number, short } from "./figures.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [250, 46, 22, 10, 48];
 const FLOOR = HEIGHT - BOTTOM;
@@ -8,17 +9,20 @@ const LANE = FLOOR + 10; // where the edits are marked
 const SHAPES = {
   prune: (x, y) => `M${x - 3.5},${y}a3.5,3.5 0 1 0 7,0a3.5,3.5 0 1 0 -7,0`,
   compaction: (x, y) => `M${x},${y - 5.5}l5.5,5.5l-5.5,5.5l-5.5,-5.5z`,
+  fork: (x, y) => `M${x - 1},${y + 5}v-4l-4,-5h2.5l2.5,3l2.5,-3h2.5l-4,5v4z`,
   other: (x, y) => `M${x - 3.5},${y - 3.5}h7v7h-7z`,
   failed: (x, y) => `M${x},${y - 5}l5,9h-10z`,
 };
 const UPPER = { prune: true, compaction: true }; // the rest may fall on the same request
-const NAMES = { prune: "Prune", compaction: "Compaction", other: "Other edit", failed: "Error" };
+const EDITS = ["prune", "compaction", "other"];
+const NAMES = { prune: "Prune", compaction: "Compaction", other: "Other edit", fork: "Fork", failed: "Error" };
 
 export function chart(onPick) {
-  let [requests, edits, picked, zoomed] = [[], [], 0, false];
+  let [shown, count, points, marks] = [null, 0, [], {}];
+  let [picked, zoomed] = [0, false];
   let x = () => 0;
   const drawing = svg("svg", { height: HEIGHT, width: "100%", "aria-hidden": "true" });
-  const [cursor, hover] = ["line.cursor", "line.hover"].map((name) => svg(name, { y1: TOP, y2: LANE + 16 }));
+  const [cursor, hover] = ["line.cursor", "line.hover"].map((name) => held(svg(name, { y1: TOP, y2: LANE + 16 })));
   const tip = el("div.tip", { hidden: true });
   const plot = el(
     "div.plot",
@@ -47,30 +51,31 @@ export function chart(onPick) {
 
   function under(event) {
     const share = (event.clientX - plot.getBoundingClientRect().left - LEFT) / (plot.clientWidth - LEFT - RIGHT);
-    return within(Math.round(1 + share * (requests.length - 1)));
+    const distance = (one) => Math.abs(one.number - 1 - share * (count - 1));
+    return points.reduce((best, one) => (distance(one) < distance(best) ? one : best), points[0])?.number ?? 0;
   }
 
   function within(at) {
-    return Math.min(requests.length, Math.max(1, at));
+    return Math.min(count, Math.max(1, at));
   }
 
   function pick(at) {
-    if (!requests.length) return;
+    if (!count) return;
     point(within(at));
     onPick(picked);
   }
 
   function onkeydown(event) {
-    const edited = edits.map((edit) => edit.request).filter(Boolean);
+    const edited = EDITS.flatMap((kind) => marks[kind] ?? []).sort((one, other) => one - other);
     const to = {
       ArrowLeft: picked - 1,
       ArrowDown: picked - 1,
       ArrowRight: picked + 1,
       ArrowUp: picked + 1,
       Home: 1,
-      End: requests.length,
+      End: count,
       PageUp: edited.findLast((at) => at < picked) ?? 1,
-      PageDown: edited.find((at) => at > picked) ?? requests.length,
+      PageDown: edited.find((at) => at > picked) ?? count,
     }[event.key];
     if (to === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
@@ -78,18 +83,12 @@ export function chart(onPick) {
   }
 
   function point(at) {
-    const request = requests[(picked = at) - 1];
-    place(cursor, request && x(at));
-    if (!request) return;
-    plot.setAttribute("aria-valuenow", at);
-    plot.setAttribute(
-      "aria-valuetext",
-      `Request ${at}: view ${request.view_tokens}, history ${request.history_tokens} tokens`,
-    );
+    place(cursor, (picked = at) && x(at));
+    if (at) plot.setAttribute("aria-valuenow", at);
   }
 
   function showTip(at) {
-    const request = requests[at - 1];
+    const request = points.find((one) => one.number === at);
     place(hover, request && x(at));
     if ((tip.hidden = !request)) return;
     const pair = (name, value) => el("div.pair", {}, el("span", {}, name), el("b", {}, number(value)));
@@ -98,7 +97,7 @@ export function chart(onPick) {
       el("b", {}, `Request ${number(at)}`),
       pair("History", request.history_tokens),
       pair("View", request.view_tokens),
-      edits.filter((edit) => edit.request === at).map((edit) => el("div.dim", {}, `${edit.kind}: ${edit.what}`)),
+      Object.keys(marks).map((kind) => marks[kind].includes(at) && el("div.dim", {}, symbol(kind), NAMES[kind])),
     );
     tip.style.left = `${x(at) + (x(at) > plot.clientWidth / 2 ? -12 - tip.offsetWidth : 12)}px`;
   }
@@ -106,28 +105,25 @@ export function chart(onPick) {
   function draw() {
     const width = plot.clientWidth;
     if (!width) return;
-    const most = (name) => requests.reduce((top, request) => Math.max(top, request[name] ?? 0), 1);
+    const most = (name) => points.reduce((top, request) => Math.max(top, request[name] ?? 0), 1);
     const highest = Math.max(most("view_tokens"), zoomed ? 0 : most("history_tokens"));
     // A window far above everything would flatten the lines.
     const ceiling = 1.06 * Math.max(highest, most("window") < 4 * highest ? most("window") : 0);
     const y = (tokens) => +(FLOOR - (tokens / ceiling) * (FLOOR - TOP)).toFixed(1);
-    const share = (at) => (requests.length > 1 ? (at - 1) / (requests.length - 1) : 0.5);
+    const share = (at) => (count > 1 ? (at - 1) / (count - 1) : 0.5);
     x = (at) => +(LEFT + share(at) * (width - LEFT - RIGHT)).toFixed(1);
     const line = (name) => {
-      const points = requests.filter((one) => one[name] != null).map((one) => `${x(one.number)},${y(one[name])}`);
-      return points.length ? `M${points.join("L")}h0` : "";
+      const corners = points.filter((one) => one[name] != null).map((one) => `${x(one.number)},${y(one[name])}`);
+      return corners.length ? `M${corners.join("L")}h0` : "";
     };
-    const area = (name) => requests.length > 1 && `${line(name)}V${FLOOR}H${LEFT}z`;
-    const marks = { prune: [], compaction: [], other: [], failed: [] };
-    for (const { kind, request } of edits) marks[kind in marks ? kind : "other"].push(request ?? requests.length);
-    marks.failed = requests.filter((one) => one.status >= 400).map((one) => one.number);
+    const area = (name) => count > 1 && `${line(name)}V${FLOOR}H${LEFT}z`;
     fill(
       drawing,
       ticks(ceiling, 4).map((tokens) => [
         svg("line.grid", { x1: LEFT, x2: width - RIGHT, y1: y(tokens), y2: y(tokens) }),
         svg("text", { x: LEFT - 8, y: y(tokens) + 4, "text-anchor": "end" }, short(tokens)),
       ]),
-      ticks(requests.length, width / 110)
+      ticks(count, width / 110)
         .filter(Boolean)
         .map((at) => svg("text", { x: x(at), y: HEIGHT - 6, "text-anchor": "middle" }, number(at))),
       svg("text", { x: 0, y: HEIGHT - 6 }, "request"),
@@ -151,9 +147,15 @@ export function chart(onPick) {
   return {
     node: [el("div.row.spread", {}, el("h2", {}, "Tokens in each request"), legend(), zoom), plot],
     point,
-    show(report) {
-      ({ requests, edits } = report);
-      plot.setAttribute("aria-valuemax", requests.length);
+    show(sizes) {
+      if (sizes === shown) return;
+      [shown, count, points] = [sizes, sizes.requests, sizes.points];
+      marks = Object.fromEntries(Object.keys(SHAPES).map((kind) => [kind, []]));
+      for (const [kind, numbers] of Object.entries(sizes.marks)) {
+        const shape = kind in SHAPES ? kind : "other";
+        marks[shape] = marks[shape].concat(numbers);
+      }
+      plot.setAttribute("aria-valuemax", count);
       draw();
     },
   };

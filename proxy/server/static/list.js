@@ -1,128 +1,182 @@
-// The list of conversations, and the results of a search.
+// The list of conversations, with what each cost and saved.
 
 import { get } from "./api.js";
-import {
-  address,
-  ago,
-  button,
-  changes,
-  counted,
-  el,
-  fill,
-  number,
-  reasons,
-  saving,
-  savingTiles,
-  short,
-  tile,
-} from "./dom.js";
+import { button, el, fill, held } from "./dom.js";
+import { ago, amount, counted, number, reasons, saving, savingTiles, short, tile } from "./figures.js";
+import { place } from "./place.js";
 
 const PAGE = 50;
+const MOST_REFUSALS = 5;
+// Each has the name that the API sorts it by. Text rises from A; figures fall from the largest.
+const COLUMNS = [
+  { name: "title", label: "Conversation", text: true, cell: subject },
+  { name: "active", label: "Active", cell: (one) => ago(one.updated) },
+  { name: "cost", label: "Cost", cell: (one) => amount(one.cost_dollars, one.cost_units) },
+  { name: "saved", label: "Saved", cell: (one) => amount(one.saved_dollars, one.saved_units) },
+  { name: "share", label: "Share", cell: (one) => saving(one.saved_share) },
+  { name: "recalls", label: "Recalls", cell: (one) => number(one.recalls) },
+  { name: "repeats", label: "Repeats", cell: (one) => number(one.repeats) },
+  { name: "requests", label: "Requests", cell: (one) => number(one.requests) },
+  { name: "history", label: "History", cell: (one) => short(one.history_tokens) },
+  { name: "view", label: "View", cell: (one) => short(one.view_tokens) },
+  { name: "edits", label: "Edits", cell: (one) => number(one.edits) },
+  { name: "model", label: "Model", text: true, cell: (one) => el("bdi.clipped", { title: one.model }, one.model) },
+  { name: "scope", label: "Scope", text: true, cell: (one) => el("bdi.clipped", { title: one.scope }, one.scope) },
+];
 
 export function listPage(app) {
-  const [tiles, body, why] = [el("dl.tiles", {}), el("div", {}), el("div", {})];
-  const changed = changes();
+  const narrow = (change) => app.go({ ...place().query, ...change, offset: null }, { replace: true });
   const filter = el("input", {
     type: "search",
     placeholder: "Filter by title, model or id",
     "aria-label": "Filter conversations",
-    oninput: () => app.go({ filter: filter.value }, { replace: true }),
+    oninput: () => narrow({ filter: filter.value }),
   });
+  const scope = el("select", { "aria-label": "Scope", onchange: () => narrow({ scope: scope.value }) });
+  const body = el("div", { onpointerleave: () => isHeldInOrder && app.refresh() });
+  const head = el("div.row.spread", {}, el("h1", {}, "Conversations"), el("div.row", {}, scope, filter));
+  const card = held(el("section.card", {}, head, body));
+  const node = el("div.page", {});
+  let [drawn, isHeldInOrder] = [{ ids: [] }, false];
 
-  async function refresh(query) {
-    const offset = Math.max(0, parseInt(query.offset) || 0);
-    const [found, stats] = await Promise.all([
-      get("conversations", { limit: PAGE, offset, filter: query.filter }),
-      get("stats"),
-    ]);
-    if (document.activeElement !== filter) filter.value = query.filter ?? "";
-    if (!changed(found, stats, query)) return;
-    const turn = (label, by) => button(label, () => app.go({ ...query, offset: Math.max(0, offset + by) || null }));
+  function load({ filter, sort, reverse, offset, scope }) {
+    const listed = get("conversations", { limit: PAGE, filter, sort, reverse, offset, scope });
+    return Promise.all([listed, get("stats", { scope }), get("status")]);
+  }
+
+  function draw([found, stats, status], query) {
+    const none = !stats.conversations && !query.scope;
     fill(
-      tiles,
-      tile("Conversations", number(stats.conversations), `${number(stats.losses)} cost more than with no proxy`),
-      tile("Requests", number(stats.savings.requests), counted(stats.savings.edits, "edit")),
-      savingTiles(stats.savings),
-    );
-    const none = query.filter
-      ? "No conversation matches."
-      : "No conversations yet. Point an agent at this proxy, and it shows up here.";
-    fill(
-      body,
-      found.conversations.length ? table(found.conversations) : el("p.empty", {}, none),
-      (offset > 0 || found.more) &&
-        el("div.row.pager", {}, offset > 0 && turn("Newer", -PAGE), found.more && turn("Older", PAGE)),
-    );
-    fill(
-      why,
+      node,
+      !none && el("dl.tiles", {}, tiles(stats)),
+      status.refusals.length > 0 && refusals(status.refusals.slice(0, MOST_REFUSALS)),
+      none ? welcome(status.prefixes) : card,
       stats.why.length > 0 &&
         el(
           "section.card.narrow",
-          {},
+          { "data-key": "why" },
           el("h2", {}, "Why the latest unedited conversations were left alone"),
           reasons(stats.why),
         ),
     );
-  }
-
-  const card = el("section.card", {}, el("div.row.spread", {}, el("h1", {}, "Conversations"), filter), body);
-  return { node: [tiles, card, why], refresh, concerns: (event) => Boolean(event.conversation) };
-}
-
-export function searchPage() {
-  const node = el("section.card", {});
-  let shown = null;
-
-  async function refresh({ text = "", limit = PAGE }) {
-    if (shown === `${limit} ${text}`) return;
-    const { hits, more } = await get("search", { text, limit });
-    shown = `${limit} ${text}`;
+    if (document.activeElement !== filter) filter.value = query.filter ?? "";
+    const scopes = [...new Set([...stats.scopes, query.scope])].filter(Boolean);
+    const option = (name, label) => el("option", { value: name, "data-key": name }, label);
     fill(
-      node,
-      el("h1", {}, "Messages with “", el("bdi", {}, text), "”"),
-      hits.length ? el("ul.plain.hits", {}, hits.map(hit)) : el("p.empty", {}, "No message holds that text."),
-      more &&
-        limit < 1000 &&
-        el("a", { href: address("#/search", { text, limit: Math.min(1000, limit * 4) }) }, "Show more"),
+      scope,
+      option("", "All scopes"),
+      scopes.map((name) => option(name, name)),
+    );
+    Object.assign(scope, { hidden: !scopes.length, value: query.scope ?? "" });
+    const columns = COLUMNS.filter((column) => column.name !== "scope" || scopes.length);
+    const rows = steadied(found.conversations, query);
+    fill(body, rows.length ? table(columns, rows, query) : el("p.empty", {}, "No conversation matches."));
+    fill(
+      card,
+      held(head),
+      held(body),
+      pager(app, query, PAGE, found.more, () => card.scrollIntoView()),
     );
   }
 
-  return { node, refresh, concerns: () => false };
+  /** Rows keep their order while the pointer is among them, or a click would open another conversation. */
+  function steadied(conversations, query) {
+    const turn = (one) => (drawn.ids.includes(one.id) ? drawn.ids.indexOf(one.id) : PAGE);
+    isHeldInOrder = drawn.query === JSON.stringify(query) && body.matches(":hover") && matchMedia("(hover)").matches;
+    const rows = isHeldInOrder ? conversations.toSorted((one, other) => turn(one) - turn(other)) : conversations;
+    drawn = { query: JSON.stringify(query), ids: rows.map((one) => one.id) };
+    return rows;
+  }
+
+  function table(columns, conversations, query) {
+    const kind = (column) => `${column.name}.${column.text ? "words" : "figure"}`;
+    const header = (column) => {
+      const chosen = column.name === (query.sort ?? "active");
+      const rises = Boolean(column.text) !== Boolean(query.reverse);
+      const reverse = chosen && !query.reverse ? 1 : null;
+      const sort = () => app.go({ ...query, sort: column.name, reverse, offset: null });
+      const attributes = { "aria-sort": chosen && (rises ? "ascending" : "descending") };
+      return el(`th.${kind(column)}`, attributes, button(column.label, sort, { class: "sort" }));
+    };
+    const cells = (one) => columns.map((column) => el(`td.${kind(column)}`, {}, column.cell(one)));
+    const rows = conversations.map((one) => el("tr", { "data-key": one.id }, cells(one)));
+    const headers = el("tr", {}, columns.map(header));
+    return el("div.scrolls", {}, el("table", {}, el("thead", {}, headers), el("tbody", {}, rows)));
+  }
+
+  return { node, load, draw, reveal: () => scrollTo(0, 0), concerns: () => true };
 }
 
-function table(conversations) {
-  const figures = ["Requests", "History", "View", "Edits", "Saved"].map((name) => el("th.figure", {}, name));
-  const head = el("tr", {}, el("th", {}, "Conversation"), el("th", {}, "Active"), figures);
-  return el("div.scrolls", {}, el("table", {}, el("thead", {}, head), el("tbody", {}, conversations.map(row))));
-}
-
-function row(one) {
-  const figures = [number(one.requests), short(one.history_tokens), short(one.view_tokens), number(one.edits)];
-  return el(
-    "tr",
-    {},
+/** Buttons to the pages before and after, by `offset` in the query. */
+export function pager(app, query, size, more, then) {
+  const offset = parseInt(query.offset) || 0;
+  const turn = (label, to) => button(label, () => app.go({ ...query, offset: to > 0 ? to : null }, { then }));
+  return (
+    (offset > 0 || more) &&
     el(
-      "td.subject",
+      "div.row.pager",
       {},
-      el("a.clipped", { href: `#/c/${one.id}`, "data-key": one.id }, one.title || "Untitled"),
-      el("div.dim.clipped", {}, el("code", {}, one.id), " · ", el("bdi", {}, one.model)),
-    ),
-    el("td.dim", {}, ago(one.updated)),
-    [...figures, saving(one.saved_share)].map((figure) => el("td.figure", {}, figure)),
+      offset > 0 && turn("Previous page", offset - size),
+      el("span.dim", {}, `Page ${number(Math.ceil(offset / size) + 1)}`),
+      more && turn("Next page", offset + size),
+    )
   );
 }
 
-function hit(one) {
-  const href = address(`#/c/${one.conversation}`, { message: one.message });
-  return el(
-    "li",
-    {},
+function tiles(stats) {
+  return [
+    tile("Conversations", number(stats.conversations), `${number(stats.losses)} cost more than with no proxy`),
+    tile("Requests", number(stats.savings.requests), counted(stats.savings.edits, "edit")),
+    savingTiles(stats.savings, stats),
+  ];
+}
+
+function subject(one) {
+  const title = one.title || "Untitled";
+  return [el("a.clipped", { href: `#/c/${one.id}`, title }, title), el("code.dim", {}, one.id)];
+}
+
+function welcome(prefixes) {
+  const root = new URL("..", location.href).href.replace(/\/$/, "");
+  const recipe = (prefix) =>
     el(
-      "div.row",
+      "pre.command",
       {},
-      el("a.clipped", { href }, one.title || "Untitled"),
-      el("span.dim", {}, `${one.role}, `, ago(one.time)),
+      `OPENAI_BASE_URL=${root}${prefix}/v1 your-agent\nANTHROPIC_BASE_URL=${root}${prefix} your-agent`,
+    );
+  return el(
+    "section.card.welcome",
+    { "data-key": "welcome" },
+    el("h1", {}, "No conversations yet"),
+    prefixes.length > 0 && [el("p", {}, "Give your agent this proxy as its base URL:"), prefixes.map(recipe)],
+    el("p", {}, `${prefixes.length ? "Or start" : "Start"} an agent with a proxy of its own:`),
+    el("pre.command", {}, "tailfold run -- claude    # or codex, pi, opencode, aider"),
+    el("p.dim", {}, "A conversation shows up here once the provider has answered its first request."),
+  );
+}
+
+function refusals(latest) {
+  const line = (one) =>
+    el(
+      "li",
+      {},
+      el(
+        "div.dim",
+        {},
+        ago(one.time),
+        [`HTTP ${one.status}`, one.upstream, one.model].map((fact) => fact && ` · ${fact}`),
+      ),
+      el("p.loss", {}, one.error || "No reason was given."),
+    );
+  return el(
+    "section.card.refusals",
+    { "data-key": "refusals" },
+    el("h2", {}, "Requests that were refused, and are not in the log"),
+    el("ul.plain.ruled", {}, latest.map(line)),
+    el(
+      "p.dim",
+      {},
+      "Nothing is stored for a key that the provider has never accepted. This list lasts until a restart.",
     ),
-    el("code", {}, one.before, el("mark", {}, one.match), one.after),
   );
 }

@@ -1,188 +1,197 @@
 // The log beside what the model saw: one row a message.
+//
+// The address says which rows are shown (`start`, `rows`), which are `open` in full, and what to `find` in them.
 
-import { get } from "./api.js";
-import { button, changes, counted, el, fill, number, span } from "./dom.js";
+import { button, el, fill } from "./dom.js";
+import { counted, number, span } from "./figures.js";
+import { isLong, message } from "./message.js";
+import { address, place } from "./place.js";
 
-export const PAGE = 40;
-const [GLIMPSE_LINES, GLIMPSE_CHARACTERS] = [4, 220];
+const [PAGE, MOST_ROWS] = [40, 200];
+const ROWS_BEFORE = 5; // a message that a link leads to
 const ABSENT = {
-  folded: "Folded into the summary.",
+  folded: "Out of view: the record stands for it.",
   command: "A command and its answer are left out.",
   merged: "Merged into the message before.",
   "hidden round": "Shown with the round above.",
 };
 
-export function sides(app, path) {
+export function sidesQuery({ request, message, start, rows = PAGE, open }) {
+  return { request, message, start, limit: rows, whole: open, before: ROWS_BEFORE };
+}
+
+export function sides(app, id) {
   const node = el("div.sides", {});
-  const opened = new Map(); // whole texts, by the row that they were asked for
-  const changed = changes();
-  let [view, query, moved] = [null, {}, false];
+  let [view, drawn, opened, terms] = [null, "", new Set(), []];
 
-  async function refresh(wanted) {
-    const next = await get(`${path}/sides`, { ...wanted, limit: PAGE });
-    const sought = wanted.message && wanted.message !== query.message;
-    [view, query] = [next, wanted];
-    if (changed(view)) draw();
-    if (moved || sought) node.querySelector(".rows .side, .side.answer")?.scrollIntoView({ block: "center" });
-    moved = false;
-    return view;
-  }
-
-  function turnTo(start) {
-    moved = true;
-    app.go({ ...query, start });
-  }
-
-  function draw() {
+  function draw(next, query) {
+    if (next === view && drawn === JSON.stringify(query)) return;
+    [view, drawn] = [next, JSON.stringify(query)];
+    [opened, terms] = [new Set(query.open?.split(",")), query.find?.split("\n").filter(Boolean) ?? []];
     const { start, cut, rows, messages } = view;
     const end = start + rows.length;
     const skipped =
-      start > cut ? `${counted(start - cut, "earlier message")} in view` : counted(start, "folded message");
+      start > cut ? `${counted(start - cut, "earlier message")} in view` : counted(start, "earlier message");
     fill(
       node,
-      el("div.side.heads", {}, el("span", {}), el("h3", {}, "The log"), el("h3", {}, "What the model saw")),
+      el(
+        "div.side.heads",
+        { "data-key": "heads" },
+        el("span", {}),
+        el("h3", {}, "The log"),
+        el("h3", {}, "What the model saw"),
+      ),
       view.setup.length > 0 && setup(),
-      cut > 0 && summary(),
-      start > 0 && start !== cut && pager(skipped, "Earlier", Math.max(start > cut ? cut : 0, start - PAGE)),
-      el("div.rows", {}, rows.map(row)),
-      end < messages && pager(counted(messages - end, "later message"), "Later", end),
-      view.answer.length > 0 && both("answer", "answer", view.answer),
+      cut > 0 && record(),
+      start > 0 && start !== cut && pager(skipped, "Earlier", earlier),
+      el("div.rows", { "data-key": "rows" }, rows.map(row)),
+      end < messages && pager(counted(messages - end, "later message"), "Later", later),
+      view.rounds.length > 0 && rounds(),
+      view.answer.length > 0 && across("answer", view.answer, view.depth === messages),
     );
   }
 
-  function pager(text, label, start) {
-    return el(
-      "div.row.pager",
-      {},
-      el("span.dim", {}, text),
-      button(label, () => turnTo(start)),
-    );
+  /** Change the query, and stay with this request: a later one might not hold what is being read. */
+  function stay(change, options = { replace: true }) {
+    const { query } = place();
+    const here = view.details ? { request: view.details.number } : { message: query.message ?? view.tip };
+    app.go({ ...query, ...here, ...change }, options);
   }
 
-  function summary() {
+  function earlier() {
+    const start = Math.max(view.start > view.cut ? view.cut : 0, view.start - PAGE);
+    const rows = Math.min(MOST_ROWS, view.start + view.rows.length - start);
+    stay({ start, rows }, { replace: true, then: holdStill(view.start) });
+  }
+
+  function later() {
+    const end = view.start + view.rows.length + PAGE;
+    const start = Math.max(view.start, end - MOST_ROWS);
+    stay({ start, rows: end - start }, { replace: true, then: holdStill(end - PAGE - 1) });
+  }
+
+  /** Return a function that scrolls a row back to where it is on the screen now. */
+  function holdStill(depth) {
+    const top = () => node.querySelector(`[data-depth="${depth}"]`)?.getBoundingClientRect().top ?? 0;
+    const before = top();
+    return () => scrollBy(0, top() - before);
+  }
+
+  function pager(text, label, turn) {
+    return el("div.row.pager", { "data-key": label }, el("span.dim", {}, text), button(label, turn));
+  }
+
+  function record() {
     const { cut, start } = view;
     const back = start < cut;
-    const toggle = button(back ? "Back to the view" : "Open the originals", () => turnTo(back ? null : 0), {
-      "data-key": "originals",
-    });
+    const turn = () => stay({ start: back ? cut : 0, rows: null }, {});
+    const toggle = button(back ? "Back to the view" : "Open the originals", turn, { "data-key": "originals" });
     return el(
       "div.side.changed",
-      { "data-state": "summary" },
-      el("div.gutter", {}, el("code", {}, span(0, cut - 1)), el("span.chip", {}, "summary")),
+      { "data-state": "record", "data-key": "record" },
+      el("div.gutter", {}, el("code", {}, span(0, cut - 1)), el("span.chip", {}, "record")),
       el(
         "div.cell.absent",
         {},
-        el("p", {}, `${counted(cut, "message")} folded into a summary. The log has them all.`),
+        el("p", {}, `A record stands for ${counted(cut, "message")}. The log has them all.`),
         toggle,
       ),
-      cell("summary", view.summary, "Show the whole summary"),
+      cell("summary", view.summary, { label: "Show the whole record" }),
     );
   }
 
   function setup() {
-    if (opened.has(keyOf("setup"))) return both("setup", "setup", view.setup);
-    const size = view.setup.flatMap((message) => message.parts).reduce((sum, part) => sum + part.characters, 0);
-    const toggle = button("Show", () => app.attempt(() => open("setup")), {
-      "data-key": "setup log",
-      class: "link",
-      "aria-expanded": "false",
-    });
-    const line = el("div.row.dim", {}, `The system prompt and the client's tools, ${number(size)} characters.`, toggle);
-    return el("div.side.setup", {}, el("div.gutter", {}, "setup"), el("div.cell", {}, line));
+    if (opened.has("setup")) return across("setup", view.setup, false);
+    const size = view.setup.flatMap((one) => one.parts).reduce((sum, part) => sum + part.characters, 0);
+    const text = `The system prompt and the client's tools, ${number(size)} characters.`;
+    const line = el("div.cell", {}, el("span.dim", {}, text), toggle("setup", "Show", false));
+    return el("div.side.setup", { "data-key": "setup" }, el("div.gutter", {}, "setup"), line);
   }
 
-  function both(name, label, messages) {
+  function rounds() {
+    const note = "The proxy answered this itself, and asked the model again. The client did not see it.";
+    return el(
+      "div.side.changed",
+      { "data-state": "rounds", "data-key": "rounds" },
+      el("div.gutter", {}, el("span.chip", {}, "hidden round")),
+      el("div.cell.absent", {}, note),
+      cell("rounds", view.rounds),
+    );
+  }
+
+  function across(name, messages, sought) {
+    const content = cell(name, messages, { sought });
     return el(
       `div.side.${name}`,
-      {},
-      el("div.gutter", {}, el("span.dim", {}, label)),
-      cell(name, messages, "Show all"),
+      { "data-key": name, "aria-current": sought && "true" },
+      el("div.gutter", {}, name),
+      content,
     );
   }
 
   function row(one) {
-    const name = `row ${one.depth}`;
-    const whole = opened.get(keyOf(name))?.rows[0] ?? one;
-    const edited = one.state !== "whole";
-    const stubbed = one.view?.some((message) => message.parts.some((part) => part.stub));
-    return el(
-      edited ? "div.side.changed" : "div.side.same",
-      { "data-state": one.state, "data-depth": one.depth },
+    const [name, sought, edited] = [String(one.depth), one.depth === view.depth, one.state !== "whole"];
+    const stubbed = one.view?.some(({ parts }) => parts.some((part) => part.stub));
+    const seen = stubbed ? { label: "Open the original", always: true, sought } : { sought };
+    const labels = [edited && el("span.chip", {}, one.state), one.label && el("bdi.chip.label", {}, one.label)];
+    return [
+      one.fork && fork(one),
       el(
-        "div.gutter",
-        {},
-        el("code", {}, `m${one.depth}`),
-        edited && el("span.chip", {}, one.state),
-        one.label && el("bdi.chip.label", {}, one.label),
+        edited ? "div.side.changed" : "div.side.same",
+        { "data-key": one.id, "data-state": one.state, "data-depth": one.depth, "aria-current": sought && "true" },
+        el("div.gutter", {}, el("code", {}, `m${one.depth}`), labels),
+        cell(name, one.log, edited && !stubbed ? { sought } : { label: null, sought }),
+        one.view?.length === 0
+          ? el("div.cell.absent", {}, ABSENT[one.state] ?? "Left out.")
+          : cell(name, one.view ?? one.log, seen),
       ),
-      cell(name, whole.log, edited && !stubbed && "Show all"),
-      one.view?.length === 0
-        ? el("div.cell.absent", {}, ABSENT[one.state] ?? "Left out.")
-        : cell(name, whole.view ?? whole.log, stubbed ? "Open the original" : "Show all", stubbed, "view"),
-    );
-  }
-
-  /** What is open stays open while the conversation goes on, but not once it shows something else. */
-  function keyOf(name) {
-    const one = name.startsWith("row") && view.rows[parseInt(name.slice(4)) - view.start];
-    return one ? `${one.id} ${one.state}` : `${name} ${name === "summary" ? view.cut : view.request}`;
-  }
-
-  function cell(name, messages, label, always = false, side = "log") {
-    const whole = opened.get(keyOf(name));
-    const shown = whole?.[name] ?? messages;
-    const long = shown.some((message) => message.parts.some((part) => glimpse(part.text) !== part.text));
-    const attributes = { "data-key": `${name} ${side}`, class: "link", "aria-expanded": String(Boolean(whole)) };
-    const toggle =
-      label &&
-      (long || always || name === "setup") &&
-      button(whole ? "Close" : label, () => app.attempt(() => open(name)), attributes);
-    return el(
-      "div.cell",
-      {},
-      shown.map((one) => message(one, Boolean(whole))),
-      toggle,
-    );
-  }
-
-  async function open(name) {
-    const key = keyOf(name);
-    if (!opened.delete(key)) {
-      const start = name.startsWith("row") ? name.slice(4) : view.messages;
-      const { request, message } = query;
-      opened.set(key, await get(`${path}/sides`, { request, message, start, limit: 1, clip: 0 }));
-    }
-    draw();
-  }
-
-  return { node, refresh };
-}
-
-function message({ role, parts }, whole) {
-  if (!parts.length) return el("div.part", {}, el("div.about", {}, el("b", {}, role), " empty"));
-  return parts.map((part) => {
-    const text = whole ? part.text : glimpse(part.text);
-    const facts = [
-      part.failed && "failed",
-      part.attachments && counted(part.attachments, "attachment"),
-      part.stub && "stub",
     ];
-    facts.push(text !== part.text && `${number(part.characters)} characters`);
-    return el(
-      part.stub ? "div.part.stub" : "div.part",
-      { "data-role": role },
-      el(
-        "div.about",
-        {},
-        el("b", {}, part.kind === "text" ? role : part.kind),
-        part.name && el("bdi.name", {}, part.name),
-        facts.filter(Boolean).join(" · "),
-      ),
-      text && el(part.kind === "text" ? "div.text" : "pre.text", {}, text, text !== part.text && "…"),
-    );
-  });
-}
+  }
 
-function glimpse(text) {
-  return text.slice(0, GLIMPSE_CHARACTERS).split("\n", GLIMPSE_LINES).join("\n");
+  function fork({ id: own, depth, fork: { count, latest } }) {
+    const way = (one) =>
+      el("a.clipped", { href: address(`#/c/${id}`, { message: one.id }) }, one.opening || "(no text)");
+    const others = count === 1 ? "another branch has" : `${number(count)} other branches have`;
+    const title = el("b", {}, `Fork: ${others} a different m${depth}`);
+    return el("div.fork", { "data-key": `fork ${own}` }, title, latest.map(way));
+  }
+
+  function cell(name, messages, { label = "Show all", always = false, sought = false } = {}) {
+    const whole = isOpen(name, sought);
+    const closes = label && (always || whole || messages.some(isLong));
+    const content = messages.map((one) => message(one, whole, terms));
+    return el("div.cell", {}, content, closes && toggle(name, label, sought));
+  }
+
+  function isOpen(name, sought) {
+    return opened.has(name) || (sought && opened.has("message"));
+  }
+
+  function toggle(name, label, sought) {
+    const open = isOpen(name, sought);
+    const turn = (event) => {
+      const names = new Set(place().query.open?.split(","));
+      if (open) for (const one of sought ? [name, "message"] : [name]) names.delete(one);
+      else names.add(name);
+      // To close a long text from its end would leave the reader far below its row.
+      const side = event.currentTarget.closest(".side");
+      stay(
+        { open: [...names].join(",") },
+        { replace: true, then: () => open && side.scrollIntoView({ block: "nearest" }) },
+      );
+    };
+    return button(open ? "Close" : label, turn, { "data-key": "toggle", class: "link", "aria-expanded": String(open) });
+  }
+
+  function reveal() {
+    const sought = node.querySelector(".side[aria-current]");
+    const mark = [...(sought?.querySelectorAll("mark") ?? [])].find((one) => one.checkVisibility());
+    (mark ?? sought)?.scrollIntoView({ block: "center" });
+  }
+
+  node.addEventListener("pointerup", () => {
+    const { request, message } = place().query;
+    if (!getSelection().isCollapsed && !request && !message) stay({});
+  });
+  return { node, draw, reveal };
 }

@@ -1,0 +1,65 @@
+"""Edits for people to read: what each did, and with which request."""
+
+from collections.abc import Iterable
+
+from proxy.log.edits import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
+from proxy.log.tree import Tree
+from proxy.protocols.wire import Json
+
+
+def first_requests(tree: Tree) -> dict[str, int]:
+    """Return, for each edit, the number of the first request that was sent with it."""
+    found: dict[str, int] = {}
+    for number, reply in enumerate(tree.replies.values(), 1):
+        head = reply.edit
+        while head in tree.edits and head not in found:
+            found[head], head = number, tree.edits[head].previous
+    return found
+
+
+def described(tree: Tree, edits: Iterable[Edit]) -> list[Json]:
+    requests = first_requests(tree)
+    return [
+        {
+            "id": edit.id,
+            "kind": edit.kind,
+            "time": edit.time,
+            "anchor": edit.anchor,
+            "depth": edit.depth,
+            "request": requests.get(edit.id),
+            "reason": edit.reason,
+            "tokens_before": edit.tokens_before,
+            "tokens_after": edit.tokens_after,
+            "what": what(edit),
+            "failure": failure(edit) or None,
+        }
+        for edit in edits
+    ]
+
+
+def what(edit: Edit) -> str:
+    match edit.change:
+        case Prune(stubs):
+            count = sum(map(len, stubs.values()))
+            return f"{count} stub{'s' * (count != 1)}" if count else "thinking dropped"
+        case Compaction(cut) if cause := failure(edit):
+            return f"m0 to m{cut - 1} taken out of view with no new summary: {cause}"
+        case Compaction(cut):
+            return f"m0 to m{cut - 1} replaced by a summary"
+        case ContextEdit(target, replacement) if target is not None:
+            return f"m{target} {'hidden' if replacement is None else 'replaced'}"
+        case ContextEdit(command=True):
+            return "a command left out"
+        case ContextEdit(note=note):
+            return "a custom message added" if note else "thinking dropped"
+        case HiddenRound():
+            return "a round that the client did not see"
+        case BranchSummary():
+            return "an abandoned branch summarized"
+
+
+def failure(edit: Edit) -> str:
+    """Return why a compaction had to do without a summary, or nothing."""
+    if isinstance(edit.change, Compaction) and not edit.change.summary:
+        return "none could be written"
+    return ""
