@@ -15,8 +15,19 @@ from proxy.context.view import View, build_view
 from proxy.journal.credentials import Credentials
 from proxy.journal.intake import Intake
 from proxy.journal.place import Place, State, Unsaved
+from proxy.journal.remote import Remote
 from proxy.log.edits import Edit
-from proxy.log.entries import Bill, Conversation, Directive, Entry, ReplyRecord, Totals, entry_of, timed_id, totals_of
+from proxy.log.entries import (
+    Bill,
+    Conversation,
+    Directive,
+    Entry,
+    ReplyRecord,
+    entry_of,
+    timed_id,
+    totals_for,
+    totals_of,
+)
 from proxy.log.history import History, body_key, message_entries, title_of
 from proxy.log.placement import Mark, chain, place
 from proxy.lru import Lru
@@ -42,6 +53,7 @@ class Journal:
         self._owed: Lru[str, Place] = Lru(256 << 20)  # likewise, for paths that the store is behind on
         self._bills: Lru[str, list[tuple[Entry, Bill]]] = Lru(1 << 20)  # by conversation
         self._replies: Lru[tuple[str, str], tuple[str, list[str]]] = Lru(4 << 20)
+        self.remote = Remote(store, credentials)
         self.writes = 0
 
     async def find(self, caller: Caller, intake: Intake) -> Place:
@@ -79,12 +91,12 @@ class Journal:
         entries.append(entry_of(reply))
         entries += [Entry("output", reply.id, "", reply.time, one.raw, body_key(root, one)) for one in output]
         answered = replace(state, reply=reply, unsaved=(*state.unsaved, Unsaved(reply, entries)))
-        if not (state.reply and state.reply.depth < reply.depth) or place.intake.request.envelope.remote:
+        if not (state.reply and state.reply.depth < reply.depth):
             ids = place.history.ids
             if sum([message.weight for message in output]) > _TELLING_ECHO:
                 self._replies.put((root, reply.echo), (state.conversation, ids), 400 + 80 * len(ids))
-            self._replies.put((root, remote_id), (state.conversation, []))
-        await self._save(replace(place, state=answered))
+        saved = await self._save(replace(place, state=answered))
+        await self.remote.remember(replace(place, state=saved), reply, output, remote_id)
 
     async def bill(self, conversation: str, tip: str, bill: Bill, now: float) -> None:
         entry = Entry("bill", timed_id(now), tip, now, dumps(bill))
@@ -132,12 +144,13 @@ class Journal:
             await self._save(owed)
             if self._store.fault:
                 return False
+        await self.remote.ids.catch_up()
         return True
 
     def _unplaced(self, caller: Caller, intake: Intake) -> State:
-        """Start a conversation, unless the request answers a recent reply from a rewritten or a remote history."""
+        """Start a conversation, unless the request answers a recent reply from a rewritten history."""
         history = intake.history
-        recent = self._replies.get((history.root, intake.request.envelope.remote or "?"))
+        recent = None
         answered = [at for at, message in enumerate(history.messages[-8:]) if message.role == "assistant"]
         for at in reversed(answered):
             recent = recent or self._replies.get((history.root, echo_of([history.messages[-8:][at]])))
@@ -237,6 +250,7 @@ def _summary(place: Place) -> Conversation:
         history.tip,
         len(history.ids),
         *sizes,
+        tenant=place.caller.tenant,
     )
 
 
@@ -249,8 +263,7 @@ def _write(
         totals = totals_of(tuple(bill for _, bill in bills)) if bills else None
         for one in unsaved:
             entries += one.entries
-            record = one.record
-            more = Totals(edits=1) if isinstance(record, Edit) else totals_of(record.bills, record.baseline, requests=1)
+            more = totals_for(one.record)
             totals = totals + more if totals else more
         if store.append(replace(summary, id=state.conversation, totals=totals), entries, continues=bool(state.logged)):
             break

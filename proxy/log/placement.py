@@ -60,10 +60,13 @@ def _has_answer(history: History, depth: int) -> bool:
 
 
 def chain(head: str, edits: Mapping[str, Edit]) -> tuple[Edit, ...] | None:
-    """Return the edits that lead to `head`, oldest first, or None if one of them is not at hand."""
-    found = []
+    """Return the edits that lead to `head`, oldest first, or None if one of them is not at hand.
+
+    Later edits rest on earlier ones, so a path that has lost one to damage starts again with none.
+    """
+    found: list[Edit] = []
     while head:
-        if head not in edits:
+        if head not in edits or len(found) == len(edits):  # the latter: they name each other in a circle
             return None
         found.append(edits[head])
         head = edits[head].previous

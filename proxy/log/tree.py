@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from proxy.log.edits import Edit
-from proxy.log.entries import Bill, Directive, Entry, ReplyRecord, decode
+from proxy.log.entries import Bill, Directive, Entry, ReplyRecord, record_in
 from proxy.log.history import History
 from proxy.log.placement import chain
 from proxy.protocols.message import Message
@@ -46,14 +46,14 @@ class Tree:
                 self.outputs.setdefault(entry.id, []).append(entry)
             case "setup":
                 self._setups.setdefault(entry.id, {})[entry.parent] = entry.data
-            case "reply":
-                self.replies[entry.id] = decode(entry.data, ReplyRecord)
-            case "edit":
-                self.edits[entry.id] = decode(entry.data, Edit)
-            case "bill":
-                self.bills.append((entry, decode(entry.data, Bill)))
-            case "directive":
-                self.directives.append(decode(entry.data, Directive))
+            case "reply" if reply := record_in(entry, ReplyRecord):
+                self.replies[entry.id] = reply
+            case "edit" if edit := record_in(entry, Edit):
+                self.edits[entry.id] = edit
+            case "bill" if bill := record_in(entry, Bill):
+                self.bills.append((entry, bill))
+            case "directive" if directive := record_in(entry, Directive):
+                self.directives.append(directive)
             case "label":
                 self.labels.append(entry)
             case "foreign":
