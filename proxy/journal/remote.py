@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.config import Limits
 from proxy.journal.credentials import Credentials
@@ -81,7 +82,10 @@ class Remote:
         reserve(sum(map(len, raws)))
         opening, closing = frame_of(protocol, fields)
         whole = b"".join((opening, b",".join(raws), closing))
-        return Arrival(await intakes.read(caller, whole, limits), None if at_provider else whole)
+        intake = await intakes.read(caller, whole, limits)
+        if earlier and earlier[0].unseen and not earlier[0].at_provider:
+            take_over(intake)
+        return Arrival(intake, None if at_provider else whole)
 
     async def remember(self, place: Place, reply: ReplyRecord, output: Sequence[Message], name: str) -> None:
         """Note the ids that the client is about to get. `name` is that of the reply."""
@@ -91,7 +95,7 @@ class Remote:
         if not names or reply.stop in ("error", "aborted"):
             return
         unseen = keeper.link(envelope.fields)
-        at_provider = bool(unseen) or (reply.attempts > 0 and not reply.edit)
+        at_provider = (bool(unseen) and bool(envelope.remote)) or (reply.attempts > 0 and not reply.edit)
         history = [keeper.settled(one.raw) if one.marks else one.raw for one in request.messages]
         turn = Turn(history + [one.raw for one in output if one.parts], envelope.setup)
         turns = [*(self._turns.get(conversation) or {}).items(), (reply.id, turn)][-_KEPT_TURNS:]
@@ -166,6 +170,18 @@ class Remote:
             start = log.position
             new, end = await self._store.call(lambda store: entries_after(store, conversation, start), much=not start)
             await offload(sum([len(entry.data) for entry in new]), lambda: log.extend(new, end))
+
+
+def take_over(intake: Intake) -> bool:
+    """Have the part of a chain that the log saw managed from now on, behind the part that it did not, if it can be.
+
+    Estimates are poor while a part of the prompt is unknown, so this waits until the provider has refused the chain.
+    """
+    request = intake.request
+    if not keeping(request.protocol).takes_a_view(request.envelope.fields, intake.history.at(0)):
+        return False
+    intake.request = replace(request, envelope=replace(request.envelope, remote=""))
+    return True
 
 
 def _continuation(protocol: Protocol, body: bytes, limits: Limits) -> tuple[Json, list[Message]]:

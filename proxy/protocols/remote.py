@@ -69,6 +69,10 @@ class Keeping:
         """Return why a request with `Envelope.remote` cannot be managed."""
         return UNSEEN_THREAD
 
+    def takes_a_view(self, fields: Json, first: Message) -> bool:
+        """Return whether a view can follow a history that only the provider has, given the first message after it."""
+        return False
+
     def request_for_history(self) -> tuple[int, Json] | None:
         """Return the status and the error that have the client send its whole history, if there are any."""
         return None
@@ -99,6 +103,10 @@ class _Responses(Keeping):
         if fields.get("conversation"):
             return CONVERSATION
         return BACKGROUND if fields.get("background") else UNSEEN_RESPONSE
+
+    def takes_a_view(self, fields: Json, first: Message) -> bool:
+        # A result could never leave the view, since its call stays with the provider.
+        return self.obstacle(fields) is UNSEEN_RESPONSE and first.role == "user"
 
 
 class _Threads(Keeping):

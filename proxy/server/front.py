@@ -3,16 +3,21 @@
 import time
 
 from aiohttp import web
+from multidict import CIMultiDict
 
 from proxy.context.outgoing import Changes, body_for
 from proxy.context.situation import Situation
-from proxy.events import log
+from proxy.events import Handled, log, request_id_in
 from proxy.exchange.attempt import UpstreamFault
-from proxy.exchange.editor import open_editor
+from proxy.exchange.editor import Editor, open_editor
 from proxy.exchange.exchange import Exchange
 from proxy.exchange.outlet import Outlet
 from proxy.exchange.runtime import Runtime
+from proxy.journal.remote import take_over
+from proxy.lru import Lru
+from proxy.protocols.errors import Sent, diagnose
 from proxy.protocols.protocol import Protocol
+from proxy.protocols.remote import Obstacle, keeping, obstacle
 from proxy.protocols.request import OverLimit, Unmanageable
 from proxy.protocols.sse import frame
 from proxy.protocols.wire import dumps
@@ -20,9 +25,10 @@ from proxy.server.bodies import Body, Crowded, InFlight
 from proxy.server.relay import relay
 from proxy.server.routes import NoRoute, Route, Routes, protocol_for
 from proxy.tasks import report
-from proxy.upstream.caller import Caller, caller_of
+from proxy.upstream.caller import caller_of
 
 _MOST_NOTED = 64
+_CLIENT_LEFT = 499
 
 
 def refuse(protocol: Protocol, status: int, message: str) -> web.Response:
@@ -35,7 +41,8 @@ class Front:
         self.routes = Routes(runtime.config)
         self.in_flight = InFlight()
         self._runtime = runtime
-        self._noted: set[str] = set()
+        self._noted: set[str] = set()  # routes
+        self._told: Lru[tuple[str, str], bool] = Lru(1 << 20)  # by conversation and obstacle
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         runtime, headers = self._runtime, request.headers
@@ -43,6 +50,7 @@ class Front:
         try:
             route = self.routes.resolve(path, "anthropic-version" in headers)
         except NoRoute as fault:
+            runtime.events.refuse(404, str(fault))
             return refuse(protocol_for(path, headers), 404, str(fault))
         if "websocket" in headers.get("upgrade", "").lower():
             return refuse(route.protocol, 426, "WebSocket is not supported; use HTTP")
@@ -53,8 +61,8 @@ class Front:
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 request.writer.output_size = 0
             if route.kind == "relayed" or request.method != "POST" or headers.get("x-tailfold", "").lower() == "off":
-                self._note(route)
-                await relay(runtime.client, request, route, outlet)
+                self._note_route(route)
+                await self._relay(request, route, outlet)
             else:
                 await self._manage(request, route, query, outlet, body)
         except OverLimit as fault:
@@ -67,7 +75,7 @@ class Front:
             log.warning("upstream_fault", upstream=route.upstream.name, cause=str(fault))
             return refuse(route.protocol, fault.status, f"no answer from {route.upstream.name}: {fault}")
         except ConnectionError:  # the client has gone
-            return outlet.response if outlet.response is not None else web.Response(status=499)
+            return outlet.response if outlet.response is not None else web.Response(status=_CLIENT_LEFT)
         finally:
             runtime.outlets.discard(outlet)
             body.release()
@@ -75,23 +83,30 @@ class Front:
         return outlet.response
 
     async def _manage(self, request: web.BaseRequest, route: Route, query: str, outlet: Outlet, body: Body) -> None:
-        runtime = self._runtime
+        runtime, limits = self._runtime, self._runtime.config.limits
         wire = await body.read(request)
         started = time.monotonic()
         caller = caller_of(
-            runtime.store.key, route.protocol, route.upstream, route.path, query, request.headers, route.model
+            runtime.store.key,
+            route.protocol,
+            route.upstream,
+            route.path,
+            query,
+            request.headers,
+            route.model,
+            pools=runtime.config.key_pools,
         )
         try:
             encoding = request.headers.get("content-encoding", "identity")
             plain = wire if encoding == "identity" else await body.decoded(wire, encoding)
-            editor = await open_editor(
-                runtime, caller, await runtime.intakes.read(caller, plain, runtime.config.limits)
-            )
+            editor = await open_editor(runtime, caller, await runtime.intakes.read(caller, plain, limits))
             if route.kind == "managed":
-                return await Exchange(editor, outlet, wire, started).run()
-            return await self._relay_view(request, route, outlet, editor.situation, caller, wire)
+                return await self._exchange(editor, outlet, wire, started)
+            # Count or compact what the model would be sent, not the whole history.
+            if viewed := body_for(editor.situation, Changes(editor.situation.served)):
+                return await self._relay(request, route, outlet, viewed, caller.for_new_body())
         except Unmanageable as fault:
-            runtime.events.emit("unmanaged", "", cause=str(fault))
+            runtime.events.emit("unmanaged", "", "unreadable", cause=str(fault))
         except (OverLimit, Crowded, UpstreamFault, ConnectionError):
             raise
         except Exception as fault:  # noqa: BLE001 - a fault of the proxy's must not end a conversation
@@ -103,27 +118,80 @@ class Front:
                 )
                 return await outlet.end(frame(route.protocol.stream().failure(error)))
         outlet.keepalive = None
-        await relay(runtime.client, request, route, outlet, wire)
+        await self._relay(request, route, outlet, wire, caller.headers)
 
-    async def _relay_view(
-        self, request: web.BaseRequest, route: Route, outlet: Outlet, situation: Situation, caller: Caller, wire: bytes
+    async def _exchange(self, editor: Editor, outlet: Outlet, wire: bytes, started: float) -> None:
+        """A history that begins outside the log goes as it came. Once that is too large, other means are tried."""
+        protocol, envelope = editor.situation.protocol, editor.situation.envelope
+        await Exchange(editor, outlet, wire, started).run()
+        if not envelope.remote:
+            return
+        self._note_obstacle(editor.place.conversation, obstacle(protocol, envelope.fields))
+        if self._runtime.config.observe_only or not _is_too_large(outlet.response, editor.situation):
+            return
+        if take_over(editor.place.intake):
+            editor = await open_editor(self._runtime, editor.place.caller, editor.place.intake)
+            await Exchange(editor, outlet, wire, started).run()
+        elif plea := keeping(protocol).request_for_history():
+            outlet.whole(plea[0], {"Content-Type": "application/json"}, dumps(plea[1]))
+
+    async def _relay(
+        self,
+        request: web.BaseRequest,
+        route: Route,
+        outlet: Outlet,
+        body: bytes | None = None,
+        headers: CIMultiDict[str] | None = None,
     ) -> None:
-        """Count or compact what the model would be sent, not the whole history."""
-        viewed = body_for(situation, Changes(situation.served))
-        await relay(
-            self._runtime.client, request, route, outlet, viewed or wire, caller.for_new_body() if viewed else None
-        )
+        """Pass a request on, and give it the line in the log that an exchange would have."""
+        started, status, error = time.monotonic(), _CLIENT_LEFT, ""
+        try:
+            await relay(self._runtime.client, request, route, outlet, body, headers)
+            status = outlet.response.status if outlet.response is not None else status
+        except UpstreamFault as fault:
+            status, error = fault.status, str(fault)
+            raise
+        finally:
+            handled = Handled(
+                upstream=route.upstream.name,
+                status=status,
+                seconds=round(time.monotonic() - started, 3),
+                path=route.path,
+                model=route.model,
+                client_request=request_id_in(request.headers),
+                upstream_request=request_id_in(outlet.response.headers) if outlet.response is not None else "",
+            )
+            self._runtime.events.exchange(handled, error)
 
     def _turn_away(self, route: Route, status: int, cause: str) -> web.Response:
-        self._runtime.events.emit("refused", "", str(status), cause=cause)
+        self._runtime.events.refuse(status, cause)
         response = refuse(route.protocol, status, cause)
         response.force_close()
         return response
 
-    def _note(self, route: Route) -> None:
-        self._runtime.events.counts["relayed", ""] += 1
-        if route.generates and route.path not in self._noted and len(self._noted) < _MOST_NOTED:
+    def _note_route(self, route: Route) -> None:
+        counts = self._runtime.events.counts
+        counts["relayed", ""] += 1
+        if not route.generates:
+            return
+        counts["unmanaged", "route"] += 1
+        if route.path not in self._noted and len(self._noted) < _MOST_NOTED:
             self._noted.add(route.path)
             log.warning(
                 "route_not_managed", path=route.path[:200], advice="point the agent at the /v1 API to have it managed"
             )
+
+    def _note_obstacle(self, conversation: str, found: Obstacle) -> None:
+        """Count each request, and tell of it once in a conversation."""
+        self._runtime.events.counts["unmanaged", found.name] += 1
+        if not self._told.get((conversation, found.name)):
+            self._told.put((conversation, found.name), True)
+            log.warning("history_not_managed", conversation=conversation, cause=found.name, advice=found.advice)
+
+
+def _is_too_large(response: web.StreamResponse | None, situation: Situation) -> bool:
+    """Return whether the client is about to get an error that a shorter history would cure."""
+    if not isinstance(response, web.Response) or response.status == 200 or not isinstance(response.body, bytes):
+        return False
+    sent = Sent(situation.size, situation.weight, situation.envelope.limit)
+    return diagnose(response.status, response.body, sent).cause in ("overflow", "output_budget", "payload")
