@@ -17,7 +17,20 @@ from proxy.log.edits import ContextEdit, Edit, Record
 from proxy.protocols.message import Stop, Usage
 from proxy.protocols.wire import MISSHAPEN, dumps, fingerprint, loads, storable, utf8
 
-EntryKind = Literal["message", "aside", "setup", "reply", "output", "edit", "bill", "directive", "label", "foreign"]
+EntryKind = Literal[
+    "message",
+    "aside",
+    "setup",
+    "reply",
+    "output",
+    "edit",
+    "bill",
+    "directive",
+    "label",
+    "foreign",
+    "alignment",
+    "revision",
+]
 Purpose = Literal["client", "compaction", "prune", "branch"]
 T = TypeVar("T")
 _TENANT_PREFIX = 100  # characters; with a hash after them the name is still short enough to stand for itself
@@ -31,7 +44,9 @@ class Entry(Struct, frozen=True, gc=False):
     aside      the next message or reply  -                     the wire item
     setup      hash of the whole setup    "POSITION:FIELD"      a piece of the system prompt or the tools
     reply      ordered by time            the request's tip     ReplyRecord
-    output     its reply                  -                     a wire item that the client was sent
+    output     its reply                  its answer's key or - a wire item that the client was sent
+    alignment  its reply                  the reply before      Alignment: how the two requests' histories differ
+    revision   its reply                  the message           the wire item, as this request worded it
     edit       hash(anchor, edit before)  its anchor            Edit
     bill       ordered by time            the tip at that time  Bill, for a summary
     directive  ordered by time            the conversation      Directive

@@ -32,6 +32,7 @@ class Postgres(Database):
             # The planner's samples would keep text that has been forgotten.
             *(f"ALTER TABLE {table} ALTER {column} SET STATISTICS 0" for table, column in _TEXTS),
         ),
+        2: ("CREATE INDEX answers ON entries (parent, n) WHERE kind = 'output' AND parent <> ''",),
     }
 
     def __init__(self, url: str) -> None:

@@ -14,7 +14,7 @@ _EXAMPLES = 3
 _BATCH = 200  # rows
 _MOST_CLUES = 6
 _PLAIN = r"A-Za-z0-9 !#$%()*,\-.:;?@\[\]^_{|}~"  # what no JSON writer in use escapes
-_WIRE_KINDS = ("message", "aside", "output", "setup", "foreign")
+_WIRE_KINDS = ("message", "aside", "output", "setup", "foreign", "revision")
 _DATA = "COALESCE(entries.data, bodies.data)"
 _ROWS = f"SELECT n, conversation, kind, id, parent, time, {_DATA} FROM entries LEFT JOIN bodies ON key = body"
 

@@ -25,8 +25,13 @@ class SQLite(Database):
     types = {"serial": "INTEGER PRIMARY KEY", "bytes": "BLOB"}  # noqa: RUF012
     faults = (sqlite3.Error, OSError)
     begin = "BEGIN IMMEDIATE"
-    # Format 1 did not wipe what it freed.
-    own_steps = {2: ("INSERT INTO meta SELECT 'unwiped', '' WHERE EXISTS (SELECT 1 FROM entries)",)}  # noqa: RUF012
+    own_steps = {  # noqa: RUF012
+        2: (
+            "CREATE INDEX answers ON entries (parent) WHERE kind = 'output' AND parent <> ''",  # it ends in `n` anyway
+            # Format 1 did not wipe what it freed.
+            "INSERT INTO meta SELECT 'unwiped', '' WHERE EXISTS (SELECT 1 FROM entries)",
+        )
+    }
 
     def __init__(self, path: Path, patience: float = _PATIENCE) -> None:
         super().__init__()
