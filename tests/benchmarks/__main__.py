@@ -5,11 +5,19 @@ import warnings
 
 import uvloop
 
-from tests.benchmarks import footprint, requests
+from tests.benchmarks import footprint, requests, watching
 
 PARTS = {
     part.__name__: part
-    for part in (requests.cpu, requests.delay, requests.streams, requests.cold, footprint.start, footprint.store)
+    for part in (
+        requests.cpu,
+        requests.delay,
+        requests.streams,
+        requests.cold,
+        footprint.start,
+        footprint.store,
+        watching.dashboard,
+    )
 }
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():
