@@ -10,6 +10,7 @@ from proxy.cli.terminal import counted
 from proxy.protocols.wire import Json
 from proxy.reports.listing import overall
 from proxy.reports.overview import account
+from proxy.reports.skeleton import Skeleton
 
 
 def command(
@@ -24,7 +25,7 @@ def command(
     """Show what was billed, beside an estimate of the same requests with no proxy."""
     with opened(configured(config, data_dir, store)) as log:
         found = None if conversation is None else conversation_in(log, conversation)
-        report = account(found, log.tree(found)) if found else overall(log)
+        report = account(found, Skeleton(log, found)) if found else overall(log)
     if as_json:
         return terminal.write_json(report)
     saved = report["savings"]

@@ -1,81 +1,40 @@
-"""A conversation's tree, as runs of messages: a rewind, a retry or a fork starts a new one."""
+"""A conversation's branches, and the forks at which they part."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from proxy.log.entries import Entry
 from proxy.log.tree import Tree
 from proxy.protocols.wire import Json
+from proxy.reports.landmarks import Branch
 from proxy.reports.messages import preview
+from proxy.reports.skeleton import Skeleton
 
 _MOST_WAYS = 5  # that are named at one fork; a client that retries with new words can make hundreds
 
 
-@dataclass
-class Branch:
-    number: int
-    parent: int | None
-    opening: Entry
-    last: Entry
-    request: int | None = None  # the number of its first
-    requests: int = 0
-
-
-def branches_of(tree: Tree) -> list[Branch]:
-    """Return the branches in the order in which they began."""
-    found: list[Branch] = []
-    owners: dict[str, Branch] = {}
-    for entry in tree.messages.values():
-        branch = owners.get(entry.parent)
-        if branch is None or branch.last.id != entry.parent:
-            branch = Branch(len(found) + 1, branch.number if branch else None, entry, entry)
-            found.append(branch)
-        branch.last, owners[entry.id] = entry, branch
-    for number, reply in enumerate(tree.replies.values(), 1):
-        if branch := owners.get(reply.anchor):
-            branch.request = branch.request or number
-            branch.requests += 1
-    return found
-
-
-def branch_holding(tree: Tree, message: str) -> int | None:
-    on_path = set(tree.path(message))
-    return max((branch.number for branch in branches_of(tree) if branch.opening.id in on_path), default=None)
-
-
-def shown_branches(tree: Tree, branches: Sequence[Branch], tip: str) -> list[Json]:
+def shown_branches(tree: Skeleton, branches: Sequence[Branch], tip: str) -> list[Json]:
     """Describe branches. Each holds the depths `first` to `last`, and the one that holds `tip` is `current`."""
-    current = branch_holding(tree, tip)
+    openings = tree.describe_all([branch.opening for branch in branches])
     return [
         {
             "number": branch.number,
             "parent": branch.parent,
             "first": tree.depths[branch.opening.id],
             "last": tree.depths[branch.last.id],
-            "opening": preview(tree.describe(branch.opening)),
+            "opening": preview(opening),
             "tip": branch.last.id,
             "updated": branch.last.time,
             "requests": branch.requests,
-            "current": branch.number == current,
+            "current": branch is tree.landmarks.branch_of.get(tip),
         }
-        for branch in branches
+        for branch, opening in zip(branches, openings, strict=True)
     ]
 
 
-def forks(tree: Tree, messages: Sequence[str]) -> dict[str, Json]:
-    """Return, for each of these messages that has any, the other messages that followed the one before it."""
-    by_parent = {tree.messages[one].parent: one for one in messages}
-    others: dict[str, list[Entry]] = {}
-    for entry in tree.messages.values():
-        if by_parent.get(entry.parent, entry.id) != entry.id:
-            others.setdefault(by_parent[entry.parent], []).append(entry)
-    return {
-        own: {
-            "count": len(entries),
-            "latest": [{"id": one.id, "opening": preview(tree.describe(one))} for one in entries[-_MOST_WAYS:]],
-        }
-        for own, entries in others.items()
-    }
+def fork_at(tree: Skeleton, message: str) -> Json | None:
+    """Return the other messages that have followed the one before this, if there are any."""
+    others = [one for one in tree.landmarks.ways.get(tree.messages[message].parent, ()) if one != message]
+    latest = [{"id": one, "opening": preview(tree.describe(tree.messages[one]))} for one in others[-_MOST_WAYS:]]
+    return {"count": len(others), "latest": latest} if others else None
 
 
 def descendants(tree: Tree, message: str) -> list[str]:

@@ -15,10 +15,11 @@ from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, timed
 from proxy.log.tree import Tree
 from proxy.protocols.wire import Json, dumps, storable
 from proxy.reports.branches import descendants
-from proxy.reports.edits import failure, first_requests, what
+from proxy.reports.edits import failure, what
 from proxy.reports.faults import Unfit
 from proxy.reports.listing import latest_records
 from proxy.reports.messages import message_named
+from proxy.reports.skeleton import Skeleton
 from proxy.store import Store
 from proxy.store.search import NotFound
 
@@ -86,13 +87,13 @@ def name(store: Store, conversation: Conversation, now: float, text: str) -> Jso
     return {"name": text}
 
 
-def states(tree: Tree) -> list[Json]:
+def states(tree: Skeleton) -> list[Json]:
     """Return the latest directives, each with what came of it."""
     made: dict[str, Edit] = {}
     for edit in tree.edits.values():
         if edit.reason == "manual":  # so is a later /compact, which names the same directive
             made.setdefault(edit.last_directive, edit)
-    requests = first_requests(tree) if tree.directives else {}
+    requests = tree.landmarks.first_requests
     found = []
     for directive in tree.directives[-_MOST_SHOWN:]:
         own, heard = made.get(directive.id), _first_to_hear(tree, directive)

@@ -3,22 +3,11 @@
 from collections.abc import Iterable
 
 from proxy.log.edits import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
-from proxy.log.tree import Tree
 from proxy.protocols.wire import Json
+from proxy.reports.skeleton import Skeleton
 
 
-def first_requests(tree: Tree) -> dict[str, int]:
-    """Return, for each edit, the number of the first request that was sent with it."""
-    found: dict[str, int] = {}
-    for number, reply in enumerate(tree.replies.values(), 1):
-        head = reply.edit
-        while head in tree.edits and head not in found:
-            found[head], head = number, tree.edits[head].previous
-    return found
-
-
-def described(tree: Tree, edits: Iterable[Edit]) -> list[Json]:
-    requests = first_requests(tree)
+def described(tree: Skeleton, edits: Iterable[Edit]) -> list[Json]:
     return [
         {
             "id": edit.id,
@@ -26,7 +15,7 @@ def described(tree: Tree, edits: Iterable[Edit]) -> list[Json]:
             "time": edit.time,
             "anchor": edit.anchor,
             "depth": edit.depth,
-            "request": requests.get(edit.id),
+            "request": tree.landmarks.first_requests.get(edit.id),
             "reason": edit.reason,
             "tokens_before": edit.tokens_before,
             "tokens_after": edit.tokens_after,

@@ -4,23 +4,22 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from proxy.log.entries import Conversation
-from proxy.log.tree import Tree
 from proxy.protocols.wire import Json
-from proxy.reports.branches import branches_of, shown_branches
+from proxy.reports.branches import shown_branches
 from proxy.reports.directives import states
-from proxy.reports.edits import described, first_requests
+from proxy.reports.edits import described
 from proxy.reports.listing import heading, reasons
 from proxy.reports.messages import labels, preview
-from proxy.reports.requests import latest_requests
+from proxy.reports.requests import shown_request
 from proxy.reports.savings import savings
 from proxy.reports.skeleton import Skeleton
 
 T = TypeVar("T")
 
 
-def account(conversation: Conversation, tree: Tree) -> Json:
+def account(conversation: Conversation, tree: Skeleton) -> Json:
     """Report what a conversation cost, and why the requests that made no edit made none."""
-    replies, edited = tree.replies.values(), set(first_requests(tree).values())
+    replies, edited = tree.replies.values(), tree.landmarks.edits_by_request
     repeated = [bill for reply in replies for bill in reply.bills[:-1]]
     return {
         "conversation": heading(conversation),
@@ -31,12 +30,12 @@ def account(conversation: Conversation, tree: Tree) -> Json:
     }
 
 
-def overview(conversation: Conversation, tree: Tree, *, requests: int, edits: int, branches: int) -> Json:
+def overview(conversation: Conversation, tree: Skeleton, *, requests: int, edits: int, branches: int) -> Json:
     """Report on a conversation, with at most this many of its latest requests, edits and branches."""
-    every_branch = branches_of(tree)
+    every_branch = tree.landmarks.branches
     return account(conversation, tree) | {
         "counts": {"requests": len(tree.replies), "edits": len(tree.edits), "branches": len(every_branch)},
-        "requests": latest_requests(tree, requests),
+        "requests": [shown_request(tree.landmarks, reply) for reply in _latest(tree.landmarks.requests, requests)],
         "edits": described(tree, _latest(list(tree.edits.values()), edits)),
         "branches": shown_branches(tree, _latest(every_branch, branches), conversation.tip),
         "directives": states(tree),
@@ -67,7 +66,7 @@ def outline(conversation: Conversation, tree: Skeleton, limit: int, offset: int 
         "messages": messages,
         "more": len(tree.messages) > offset + limit,
         "edits": described(tree, tree.edits.values()),
-        "branches": shown_branches(tree, branches_of(tree), conversation.tip),
+        "branches": shown_branches(tree, tree.landmarks.branches, conversation.tip),
     }
 
 

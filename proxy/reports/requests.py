@@ -1,35 +1,29 @@
 """A conversation's requests: one by one, and thinned out for a chart."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from math import ceil
 
 from proxy.log.entries import ReplyRecord
-from proxy.log.tree import Tree
 from proxy.protocols.wire import Json
-from proxy.reports.branches import branches_of
-from proxy.reports.edits import described, first_requests
+from proxy.reports.edits import described
+from proxy.reports.landmarks import Landmarks
+from proxy.reports.skeleton import Skeleton
 
 
-def latest_requests(tree: Tree, limit: int) -> list[Json]:
-    replies, edited = list(tree.replies.values()), set(first_requests(tree).values())
-    return [_row(at + 1, replies[at], edited) for at in range(max(0, len(replies) - limit), len(replies))]
-
-
-def details(tree: Tree, reply: ReplyRecord) -> Json:
+def details(tree: Skeleton, reply: ReplyRecord) -> Json:
     """Describe one request, with the edits that it made."""
-    number, requests = list(tree.replies).index(reply.id) + 1, first_requests(tree)
-    made = [edit for edit in tree.edits.values() if requests.get(edit.id) == number]
-    return _row(number, reply, set(requests.values())) | {"edits": described(tree, made)}
+    made = tree.landmarks.edits_by_request.get(tree.landmarks.numbers[reply.id], ())
+    return shown_request(tree.landmarks, reply) | {"edits": described(tree, [tree.edits[one] for one in made])}
 
 
-def chart(tree: Tree, points: int) -> Json:
+def chart(tree: Skeleton, points: int) -> Json:
     """Return the sizes of about this many requests, and the numbers of those at which something happened."""
-    replies, requests = list(tree.replies.values()), first_requests(tree)
+    landmarks, replies = tree.landmarks, tree.landmarks.requests
     marks: dict[str, list[int]] = {}
     for edit in tree.edits.values():
-        marks.setdefault(edit.kind, []).append(requests.get(edit.id, len(replies)))
+        marks.setdefault(edit.kind, []).append(landmarks.first_requests.get(edit.id, len(replies)))
     marks["failed"] = [number for number, reply in enumerate(replies, 1) if reply.stop == "error"]
-    marks["fork"] = [branch.request for branch in branches_of(tree)[1:] if branch.request]
+    marks["fork"] = [branch.first_request for branch in landmarks.branches[1:] if branch.first_request]
     return {
         "requests": len(replies),
         "points": [
@@ -56,7 +50,8 @@ def outline_of(sizes: Sequence[int], points: int) -> list[int]:
     return sorted(kept)
 
 
-def _row(number: int, reply: ReplyRecord, edited: Collection[int]) -> Json:
+def shown_request(landmarks: Landmarks, reply: ReplyRecord) -> Json:
+    number = landmarks.numbers[reply.id]
     return {
         "id": reply.id,
         "number": number,
@@ -75,6 +70,6 @@ def _row(number: int, reply: ReplyRecord, edited: Collection[int]) -> Json:
         "reported": bool(reply.bills) and all(bill.reported for bill in reply.bills),
         "recalls": reply.recalls,
         "repeats": reply.repeats,
-        "edited": number in edited,
+        "edited": number in landmarks.edits_by_request,
         "why": reply.why,
     }

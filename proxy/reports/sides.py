@@ -10,9 +10,10 @@ from proxy.log.entries import ReplyRecord
 from proxy.log.tree import Tree
 from proxy.protocols.message import Message, text_part
 from proxy.protocols.wire import Json, dumps, loads
-from proxy.reports.branches import branch_holding, descendants, forks
+from proxy.reports.branches import descendants, fork_at
 from proxy.reports.messages import labels, message_named, request_named, shown
 from proxy.reports.requests import details
+from proxy.reports.skeleton import Skeleton
 from proxy.store.search import NotFound
 
 CLIP = 1500  # characters of a part, unless all are asked for
@@ -70,7 +71,7 @@ class Clipping(Struct, frozen=True):
         return None if any(str(name) in self.whole for name in names) else self.most
 
 
-def sides(tree: Tree, at: Moment, limit: int, start: int | None, clipping: Clipping, before: int = 0) -> Json:
+def sides(tree: Skeleton, at: Moment, limit: int, start: int | None, clipping: Clipping, before: int = 0) -> Json:
     """Return up to `limit` rows, one a depth, from `start`.
 
     With no start they are the last rows in view, or those from `before` rows above the message that was asked for.
@@ -81,7 +82,7 @@ def sides(tree: Tree, at: Moment, limit: int, start: int | None, clipping: Clipp
         start = max(cut, len(ids) - limit) if at.depth is None else max(0, at.depth - before)
     start = min(start, len(ids))
     end = min(len(ids), start + limit)
-    named, forked = labels(tree), forks(tree, ids[start:end])
+    named = labels(tree)
 
     def most(name: str | int, depth: int | None = None) -> int | None:
         return clipping.of(name, "message") if depth is not None and depth == at.depth else clipping.of(name)
@@ -93,7 +94,7 @@ def sides(tree: Tree, at: Moment, limit: int, start: int | None, clipping: Clipp
         "request": reply.id if reply else None,
         "details": details(tree, reply) if reply else None,
         "tip": ids[-1] if ids else None,
-        "branch": branch_holding(tree, ids[-1]) if ids else None,
+        "branch": tree.landmarks.branch_of[ids[-1]].number if ids else None,
         "messages": len(ids),
         "cut": cut,
         "start": start,
@@ -101,7 +102,7 @@ def sides(tree: Tree, at: Moment, limit: int, start: int | None, clipping: Clipp
         "setup": [shown(message, most("setup")) for message in _setup(tree, at)],
         "summary": [shown(item.message, None) for item in summary if item.message.raw],
         "rows": [
-            _row(view, depth, most(depth, depth)) | {"label": named.get(ids[depth]), "fork": forked.get(ids[depth])}
+            _row(view, depth, most(depth, depth)) | {"label": named.get(ids[depth]), "fork": fork_at(tree, ids[depth])}
             for depth in range(start, end)
         ],
         "rounds": [shown(message, most("rounds")) for message in _hidden_rounds(tree, view, answered)],

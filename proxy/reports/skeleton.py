@@ -13,6 +13,7 @@ from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Message
 from proxy.protocols.wire import MISSHAPEN, Json, dumps, loads
+from proxy.reports.landmarks import Landmarks
 from proxy.store import Store
 from proxy.store.search import NotFound, data_at, skeleton_after
 
@@ -30,7 +31,9 @@ class Skeleton(Tree):
         self._store, self._conversation = store, conversation.id
         self._setup_pieces: dict[str, list[Entry]] = {}
         self._abridged_edits: dict[str, Entry] = {}
+        self._last_path: list[str] = []
         self._position = 0
+        self.landmarks = Landmarks()
         self.entry_count = 0
         self.catch_up()
 
@@ -50,7 +53,21 @@ class Skeleton(Tree):
             self._abridged_edits[entry.id] = replace(entry, data=b"")
             with suppress(*MISSHAPEN):  # the tree reports a damaged one
                 entry = replace(entry, data=dumps(_abridged(loads(entry.data))))
+        messages, replies = len(self.messages), len(self.replies)
         self.extend([entry])
+        if len(self.messages) > messages:
+            self.landmarks.add_message(entry)
+        if len(self.replies) > replies:
+            self.landmarks.add_request(self.replies[entry.id], self.edits)
+
+    def path(self, tip: str) -> list[str]:
+        """Walk back only as far as the path that was last asked for, which is mostly the same."""
+        known, ids = self._last_path, []
+        while tip in self.messages and known[self.depths[tip] : self.depths[tip] + 1] != [tip]:
+            ids.append(tip)
+            tip = self.messages[tip].parent
+        self._last_path = known[: self.depths.get(tip, -1) + 1] + ids[::-1]
+        return self._last_path
 
     def describe(self, entry: Entry) -> Message:
         return next(self.describe_all([entry]))
@@ -67,9 +84,11 @@ class Skeleton(Tree):
         messages: list[Entry | Message] = [*self.setup(reply.setup)[1]] if reply else []
         lead, depths = len(messages), [0] * len(messages)
         for depth, at in enumerate(ids):
-            messages += self.asides.get(at, ())
+            if at in self.asides:
+                messages += self.asides[at]
+                depths += [depth] * len(self.asides[at])
             messages.append(self.messages[at])
-            depths += [depth] * (len(messages) - len(depths))
+            depths.append(depth)
         messages += self.asides.get(reply.id, ()) if reply else ()
         depths += [len(ids)] * (len(messages) - len(depths))
         return History("", cast(list[Message], _OnDemand(self, messages)), depths, ids, 0, lead)

@@ -10,7 +10,7 @@ from proxy.reports.skeleton import Skeleton
 from proxy.store import Store
 from proxy.store.search import entry_count
 
-_MOST_ENTRIES = 50_000  # in the trees that are kept, at about 500 bytes each; the latest tree stays whatever its size
+_MOST_ENTRIES = 50_000  # in the trees that are kept, at about 800 bytes each; the latest tree stays whatever its size
 
 
 class Trees:
