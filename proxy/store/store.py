@@ -39,6 +39,7 @@ _MOST_MARKS = 400  # that are weighed at one message
 _FORGOTTEN_AT_ONCE = 300  # every writer waits for each such transaction
 _UNRECLAIMED = ("unreclaimed", "unreclaimed gently")  # facts: deleted text may still be in the files
 GLANCE = 12
+_LEAST_SHOWN = 0.00005  # a smaller share is rounded to none
 _PRICED = "unpriced = 0 AND baseline_dollars > 0"
 # What conversations can be sorted by. Where a figure is unknown, the conversation comes last.
 ORDERS = {name: name for name in _HEADING + SUMS} | {
@@ -200,6 +201,19 @@ class Store:
         summed = ", ".join(f"SUM({name})" for name in SUMS)
         ((count, *sums),) = self.database.query(f"SELECT COUNT(*), {summed} FROM conversations {where}", values)
         return count, Totals(*[type(zero)(value or 0) for zero, value in zip(astuple(Totals()), sums, strict=True)])
+
+    def census(self, tenant: str | None = None) -> tuple[int, int]:
+        """Return how many conversations have no edit, and how many have cost more than they would with no proxy."""
+        where, values = _of_tenant(tenant)
+        counts = [
+            f"COUNT(*) FILTER (WHERE {test})" for test in ("edits = 0", f"{ORDERS['saved_share']} < -{_LEAST_SHOWN}")
+        ]
+        ((unedited, losses),) = self.database.query(f"SELECT {', '.join(counts)} FROM conversations {where}", values)
+        return unedited, losses
+
+    def tenants(self, limit: int) -> list[str]:
+        statement = "SELECT DISTINCT tenant FROM conversations WHERE tenant <> '' ORDER BY tenant LIMIT ?"
+        return [row[0] for row in self.database.query(statement, (limit,))]
 
     def conversation(self, start: str) -> Conversation | None:
         """Return the conversation with this id, or the only one whose id starts so."""

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -37,6 +39,12 @@ async def test_keys_and_messages_add_no_series(start, protocol):
     for number in range(3):
         await rig.work(rig.agent(protocol, key=f"key-{number}"), 1)
     assert (await scrape(rig)).keys() == before.keys()
+
+
+async def test_the_manual_names_every_metric(start):
+    page, rig = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(), await start()
+    text = await (await rig.http.get(f"{rig.url}/_tailfold/metrics")).text()
+    assert [name for name in re.findall(r"# TYPE tailfold_(\w+)", text) if f"`{name}`" not in page] == []
 
 
 def test_serving_imports_none_of_the_reports():

@@ -140,6 +140,7 @@ def test_conversations_are_sorted_with_unknown_figures_last(store, sort, descend
     for name, title, totals in zip("abc", "xYz", sums, strict=True):
         store.append(summary(name, title=title, totals=totals), [message("m1")])
     assert "".join(one.id for one in store.conversations(sort=sort, descending=descending)) == expected
+    assert store.census() == (3, 1)
     assert all(len(store.conversations(sort=order)) == 3 for order in ORDERS)
 
 
@@ -150,6 +151,7 @@ def test_conversations_are_selected_by_tenant_whatever_its_name(store):
     for number, scope in enumerate(scopes):
         (found,) = store.conversations(tenant=scope)
         assert found.id == f"c{number}" and store.conversations(tenant=found.tenant) == [found]
+    assert (len(store.tenants(2)), set(store.tenants(9))) == (2, set(map(tenant_named, scopes[1:])))
     assert store.sums() == (7, Totals(requests=7))
     assert (store.sums("acme"), store.sums("nobody")) == ((1, Totals(requests=1)), (0, Totals()))
 

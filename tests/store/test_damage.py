@@ -1,11 +1,14 @@
 """A record that cannot be read is skipped: its conversation, and every command, goes on."""
 
+import asyncio
 import json
+import subprocess
 
 import pytest
 
 from proxy.log.entries import _report_damage
 from proxy.protocols import PROTOCOLS
+from tests.cli.serving import FROM_CHECKOUT, ROOT
 
 DAMAGE = [b'{"id": "cut sho', b'{"id": 7}', b"\xff\0", None]
 
@@ -47,3 +50,26 @@ async def test_the_place_of_a_damaged_edit_can_be_edited_again(start, place):
     await agent.ask()
     assert not rig.service.runtime.events.counts["store_error", ""]
     assert [edit.anchor for edit in rig.store.edits(rig.store.conversations()[0].id).values()] == [anchor]
+
+
+@pytest.mark.slow
+async def test_every_command_reads_past_damaged_records_and_says_so_apart_from_its_output(start):
+    rig, _ = await damaged(start, {}, "edit", DAMAGE[0], slice(0, 1))
+    rig.store.database.query(
+        "UPDATE entries SET data = NULL WHERE n = (SELECT MAX(n) FROM entries WHERE kind = 'reply')"
+    )
+    own = rig.store.conversations()[0].id
+    exports = [["export", own, "--format", form] for form in ("pi", "markdown", "messages")]
+    for arguments in (
+        ["list"],
+        ["stats"],
+        ["stats", own],
+        ["show", own],
+        ["search", "river"],
+        ["replay", own],
+        *exports,
+    ):
+        command = [*FROM_CHECKOUT, *arguments, "--data-dir", rig.folder]
+        done = await asyncio.to_thread(subprocess.run, command, cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 0 and done.stdout and "damaged" not in done.stdout, (arguments, done.stderr)
+    assert done.stderr.count("is damaged") == 2

@@ -135,6 +135,19 @@ async def test_older_than_spares_the_recent_and_a_dry_run_spares_all(start, plac
     assert_whole(rig.store, recent)
 
 
+async def test_a_scope_selects_one_tenant_alone_or_with_an_age(start, place):
+    rig = await start(place)
+    for days, headers in [(40, {}), *[(age, {"x-tailfold-scope": name}) for age in (40, 0) for name in ("a", "ab")]]:
+        rig.skew = -days * DAY
+        await rig.agent(CHAT, headers=headers).ask()
+    await forget(place, scope="ab", older_than="30d")
+    assert sorted(one.tenant for one in rig.store.conversations()) == ["", "a", "a", "ab"]
+    await forget(place, scope="a")
+    with pytest.raises(BadParameter, match="empty"):
+        await forget(place, scope="")
+    assert sorted(one.tenant for one in rig.store.conversations()) == ["", "ab"]
+
+
 async def test_one_unknown_id_stops_the_whole_command(start):
     rig = await start()
     _, secret = await confide(rig, 1)

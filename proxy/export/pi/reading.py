@@ -41,12 +41,14 @@ class Session(Struct, frozen=True):
 
 def read_session(data: bytes) -> Session:
     if len(data) > MOST_BYTES or data.count(b"\n") > MOST_LINES:
-        raise Unreadable(f"it is over the limit of {MOST_BYTES >> 20} MiB or {MOST_LINES:,} lines")
+        raise _too_large()
     header: Json | None = None
     found: list[tuple[int, int, Json]] = []  # each with its line, and its place among the records after the header
     problems, place = [], -1
     for line, record in _records(data):
         place += 1
+        if place > MOST_LINES:  # records can share a line
+            raise _too_large()
         if isinstance(record, str):
             problems.append(Problem(line, f"{record}; it is left out"))
             if not (header or found) and len(problems) >= _HEADER_WITHIN:
@@ -67,6 +69,10 @@ def read_session(data: bytes) -> Session:
     _migrate(version, found)
     named = {} if isinstance(header.get("id"), str) else {"id": _name(header, *(one[2] for one in found[:1]))}
     return Session(header | {"version": VERSION} | named, [(line, record) for line, _, record in found], problems)
+
+
+def _too_large() -> Unreadable:
+    return Unreadable(f"it is over the limit of {MOST_BYTES >> 20} MiB or {MOST_LINES:,} lines")
 
 
 def _records(data: bytes) -> Iterator[tuple[int, Json | str]]:
