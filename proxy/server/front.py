@@ -3,6 +3,7 @@
 import time
 
 from aiohttp import web
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from proxy.context.outgoing import Changes, body_for
@@ -99,7 +100,10 @@ class Front:
         try:
             encoding = request.headers.get("content-encoding", "identity")
             plain = wire if encoding == "identity" else await body.decoded(wire, encoding)
-            editor = await open_editor(runtime, caller, await runtime.intakes.read(caller, plain, limits))
+            arrival = await runtime.journal.remote.read(runtime.intakes, caller, plain, limits, body.reserve)
+            if arrival.stand_in:
+                wire, caller = arrival.stand_in, replace(caller, headers=caller.for_new_body())
+            editor = await open_editor(runtime, caller, arrival.intake)
             if route.kind == "managed":
                 return await self._exchange(editor, outlet, wire, started)
             # Count or compact what the model would be sent, not the whole history.

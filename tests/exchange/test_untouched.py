@@ -6,7 +6,6 @@ from proxy.protocols import PROTOCOLS
 from proxy.simulation.provider import Fail, Say
 from tests.histories import answer
 from tests.rig import prose
-from tests.sdks import ask_with_sdk
 
 CHAT, MESSAGES, RESPONSES = PROTOCOLS.values()
 
@@ -62,16 +61,6 @@ async def test_observing_changes_nothing_and_says_what_would_be_done(start, prot
     status, _ = await agent.post(body := agent.body())
     assert (status, rig.provider.seen[-1].body, rig.provider.overflows, rig.edits()) == (400, body, 1, [])
     assert "would_edit" in logged.getvalue() and len(rig.tree().replies) == 22
-
-
-async def test_a_history_that_lives_at_the_provider_is_logged_and_relayed_unchanged(start):
-    rig = await start({"tools": "always"})
-    agent = rig.agent(RESPONSES)
-    first = await ask_with_sdk(agent)
-    agent.history, agent.fields = [RESPONSES.user("/pruner status")], {"previous_response_id": first.body["id"]}
-    await agent.post(body := agent.body())
-    assert rig.provider.seen[-1].body == body
-    assert [one.totals.requests for one in rig.store.conversations()] == [2]
 
 
 @pytest.mark.parametrize(("protocol", "route"), [(MESSAGES, "/count_tokens"), (RESPONSES, "/input_tokens")])
