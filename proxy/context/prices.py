@@ -76,9 +76,3 @@ def cache_terms(prices: Prices, envelope: Envelope, marks: Iterable[Json] = ()) 
         lifetime = max(lifetime, asked + GRACE)
     # Only Anthropic's hour has a price of its own. No list names one for OpenAI's 12 and 24 hours.
     return CacheTerms(prices.read, prices.long_write if asked == HOUR else prices.write, lifetime)
-
-
-def unproxied(history: int, previous: int, actual: Usage, output: int, *, caches: bool) -> Usage:
-    """Estimate a request's usage with no proxy: what was sent before is read from the cache, and the rest is new."""
-    cached = min(previous, history) if caches else 0
-    return Usage(history, cached, history - cached if actual.written else 0, output)

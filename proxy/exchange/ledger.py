@@ -2,12 +2,16 @@
 
 import time
 
-from proxy.context.prices import unproxied
+from msgspec.structs import replace
+
+from proxy.context.baseline import history_tokens, unproxied
+from proxy.context.handover import record_for
 from proxy.context.repeats import repeated_calls
 from proxy.events import Handled, request_id_in
 from proxy.exchange.editor import Editor
-from proxy.log.entries import Bill, ReplyRecord, timed_id
-from proxy.protocols.message import Reply, Stop, Usage, echo_of
+from proxy.log.entries import Bill, ReplyRecord
+from proxy.protocols.message import Reply, Stop, echo_of
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import storable
 
 _LONGEST_ERROR = 500  # characters of a provider's message that the log keeps
@@ -18,7 +22,7 @@ class Ledger:
         self._editor, self._started = editor, started
         self._opening = editor.situation  # before any edit of this exchange
         self._bills: list[Bill] = []
-        self._spared = 0  # tokens by which the last attempt was smaller than the history
+        self._unproxied: Usage | None = None  # of the last attempt that had no hidden round in it
         self.attempts = 0
         self.recalls = 0
         self.upstream_request = ""  # the provider's id for the last attempt
@@ -32,7 +36,10 @@ class Ledger:
             output = situation.scale.tokens_in(sum([message.weight for message in reply.messages]))
             usage = Usage(size, cached, 0, output)
         self._bills.append(situation.known.prices.bill("client", situation.model, usage, reported=usage is reply.usage))
-        self._spared = situation.history_size - situation.size
+        if not (situation.hidden and self._unproxied):
+            self._unproxied = unproxied(situation, usage, history_tokens(situation, reply.usage.input))
+        else:
+            self._unproxied = replace(self._unproxied, output=usage.output)
         self._editor.runtime.events.count_tokens("client", usage)
 
     async def close(self, status: int, stop: Stop, reply: Reply | None, error: str = "") -> None:
@@ -40,40 +47,21 @@ class Ledger:
         self.closed = True
         editor = self._editor
         runtime, place, situation = editor.runtime, editor.place, editor.situation
-        window, now = situation.window, runtime.clock()
         output = reply.messages if reply else []
-        edited = bool(situation.view.layout.edits or situation.served) and not situation.config.observe_only
-        sent = self._bills[-1].usage.input if self._bills else situation.size
-        spared = self._spared if self._bills else situation.history_size - situation.size
-        whole = max(0, sent + spared) if edited else sent
-        record = ReplyRecord(
-            id=timed_id(now),
-            anchor=place.history.tip,
-            depth=place.history.tip_depth,
-            time=now,
-            model=situation.model,
+        whole = self._unproxied.input if self._unproxied else history_tokens(situation)
+        record = replace(
+            record_for(situation, runtime.clock(), stop, tuple(self._bills), whole),
             status=status,
-            stop=stop,
             setup=place.intake.setup.id,
-            history_tokens=whole,
-            view_tokens=sent,
             seconds=round(time.monotonic() - self._started, 3),
-            bills=tuple(self._bills),
-            baseline=self._baseline(whole, now, edited=edited),
+            baseline=self._baseline(),
             echo=echo_of(output) if output else "",
-            edit=situation.view.layout.head,
             session=place.caller.session,
             attempts=self.attempts,
-            window=window.tokens if window else 0,
             why=", ".join(situation.edits_made) or editor.why,
             recalls=self.recalls,
             repeats=self._repeats(),
             error=storable(place.caller.without_secrets(error), _LONGEST_ERROR) if error else "",
-            meter=situation.meter,
-            beliefs=situation.beliefs,
-            reread_cost=situation.reread_cost,
-            last_directive=situation.last_directive,
-            focus=situation.focus,
         )
         counts = runtime.events.counts
         counts["request", situation.protocol.name, stop] += 1
@@ -83,6 +71,14 @@ class Ledger:
         runtime.events.exchange(self._handled(record), record.error)
         if runtime.events.has_listeners:
             runtime.events.publish("reply", {"conversation": place.conversation, "id": record.id, "status": status})
+
+    def _baseline(self) -> Bill | None:
+        if self._unproxied is None:
+            return None
+        situation, actual = self._editor.situation, self._bills[-1]
+        if self._unproxied is actual.usage:
+            return actual
+        return situation.known.prices.bill("client", situation.model, self._unproxied, reported=False)
 
     def _repeats(self) -> int:
         """Count among the calls whose results this request is the first to bring."""
@@ -106,18 +102,3 @@ class Ledger:
             input_tokens=sum([bill.usage.input for bill in record.bills]),
             output_tokens=sum([bill.usage.output for bill in record.bills]),
         )
-
-    def _baseline(self, whole: int, now: float, *, edited: bool) -> Bill | None:
-        if not self._bills:
-            return None
-        situation, actual = self._editor.situation, self._bills[-1]
-        if not edited:
-            return actual
-        last, prices = situation.last, situation.known.prices
-        warm = last is not None and now - last.time <= prices.lifetime and last.model == situation.model
-        previous = last.history_tokens if last and warm else 0
-        # No use of the cache means that the provider has none, unless an edit moved the view: then go by the last time.
-        evidence = [*self._bills, last.baseline] if last and situation.edits_made else self._bills
-        caches = any(bill and (bill.usage.cached or bill.usage.written) for bill in evidence)
-        usage = unproxied(whole, previous, actual.usage, actual.usage.output, caches=caches)
-        return prices.bill("client", situation.model, usage, reported=False)

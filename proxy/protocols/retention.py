@@ -1,7 +1,8 @@
-"""How long a request asks its provider to keep the prompt in the cache."""
+"""Whether a request asks its provider to keep the prompt in the cache, and for how long."""
 
 from collections.abc import Iterable
 
+from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import Json
 
 HOUR = 3600.0
@@ -23,3 +24,12 @@ def least_seconds(fields: Json, marks: Iterable[Json]) -> float:
 def kept_in_memory(fields: Json) -> bool:
     """Return whether the request declines OpenAI's extended retention, so that an entry lasts an hour at most."""
     return fields.get("prompt_cache_retention") in ("in_memory", "in-memory")
+
+
+def caches_by_marker(protocol: Protocol) -> bool:
+    """Return whether the protocol's maker caches nothing that a request does not mark."""
+    return protocol.name == "messages"
+
+
+def marks_whole_prompt(fields: Json) -> bool:
+    return bool(fields.get("cache_control"))
