@@ -24,6 +24,7 @@ from proxy.store.sqlite import private_directory
 
 SETTINGS = {"allow_interspersed_args": False}  # whatever follows the agent's name is the agent's
 _LONGEST_LOG = 10 << 20  # bytes
+_SHRINKS = ("fold", "compaction", "prune")
 _TROUBLES = {"summary_failed": "failed summaries", "upstream_fault": "unanswered", "internal_error": "internal errors"}
 
 
@@ -95,12 +96,13 @@ def _summary(counts: Counter[tuple[str, ...]]) -> str:
 
     if not total("request"):
         return "no request was managed" + (f" ({total('relayed'):,} relayed as they were)" if total("relayed") else "")
-    done = {"request": total("request"), "compaction": total("edit", "compaction"), "prune": total("edit", "prune")}
-    done["recall"] = total("recall")
+    shrinks = {kind: total("edit", kind) for kind in _SHRINKS}
+    done = {"request": total("request"), **shrinks}
     parts = [terminal.counted(count, noun) for noun, count in done.items() if count]
-    if done["compaction"] or done["prune"]:
+    if any(shrinks.values()):
         sent = sum(count for key, count in counts.items() if key[0] == "tokens" and key[-1] == "input")
         parts.append(f"{sent:,} input tokens sent in place of about {total('tokens_unproxied'):,}")
+        parts += [terminal.counted(total("recall"), "recall"), terminal.counted(total("repeat"), "repeated call")]
     else:
         parts.append("nothing folded")
     return ", ".join(parts + [f"{words}: {total(name):,}" for name, words in _TROUBLES.items() if total(name)])

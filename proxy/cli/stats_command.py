@@ -1,10 +1,11 @@
+import sys
 from typing import Annotated
 
 from typer import Argument
 
 from proxy.cli import tables, terminal
 from proxy.cli.opening import AsJson, configured, conversation_in, opened
-from proxy.cli.options import ConfigFile, DataDir, StoreUrl
+from proxy.cli.options import ConfigFile, DataDir, Scope, StoreUrl
 from proxy.cli.tables import Cell, Page
 from proxy.cli.terminal import counted
 from proxy.protocols.wire import Json
@@ -17,15 +18,18 @@ def command(
     conversation: Annotated[
         str | None, Argument(metavar="[ID]", help="A conversation's id, or the start of it.", show_default="all")
     ] = None,
+    scope: Scope = None,
     as_json: AsJson = False,
     data_dir: DataDir = None,
     config: ConfigFile = None,
     store: StoreUrl = None,
 ) -> None:
     """Show what was billed, beside an estimate of the same requests with no proxy."""
+    if conversation is not None and scope is not None:
+        sys.exit("tailfold: give a conversation's id or --scope, not both")
     with opened(configured(config, data_dir, store)) as log:
         found = None if conversation is None else conversation_in(log, conversation)
-        report = account(found, Skeleton(log, found)) if found else overall(log)
+        report = account(found, Skeleton(log, found)) if found else overall(log, scope)
     if as_json:
         return terminal.write_json(report)
     saved = report["savings"]
@@ -51,6 +55,12 @@ def _comparison(page: Page, saved: Json) -> None:
         rows.append(_row("Money, at list prices", money, "${:,.2f}" if money["actual"] >= 1 else "${:.4f}"))
     page.line()
     page.table(["", ">BILLED", ">NO PROXY (EST.)", ">SAVED", ">"], rows)
+    if saved["edits"]:
+        recalls, repeats = counted(saved["recalls"], "recall"), counted(saved["repeats"], "repeated call")
+        page.line(f"The price of pruning: {recalls}, {repeats}.")
+    if saved["repeats"]:
+        page.line(("The agent made those calls again after their result had left the view.", "dim"))
+        page.line(("Both columns include them, so the true saving is lower by what they cost.", "dim"))
     page.line(("Cost weighs cache reads, cache writes and output by their prices.", "dim"))
     if not money:
         page.line(("No price is known for the model, so it uses common terms: 0.1, 1.25 and 5.", "dim"))

@@ -13,6 +13,8 @@ def savings(totals: Totals) -> Json:
     return {
         "requests": totals.requests,
         "edits": totals.edits,
+        "recalls": totals.recalls,
+        "repeats": totals.repeats,
         "usage": {
             "input": totals.input,
             "cache_read": totals.cached,

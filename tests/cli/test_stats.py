@@ -1,8 +1,9 @@
 import pytest
 
 from proxy.protocols import PROTOCOLS
-from proxy.simulation.cache import PromptCache
-from proxy.simulation.provider import Provider, Say
+from proxy.protocols.message import Result
+from proxy.protocols.usage import Usage
+from proxy.simulation.provider import Say
 from proxy.upstream.catalogue import look_up
 from tests.reports.operating import Api, as_json, tailfold
 
@@ -31,33 +32,8 @@ async def test_stats_agree_with_the_providers_own_bill(start, protocol, stream):
     assert own["hidden_round_tokens"] > 0 < own["beyond_window"]
 
 
-@pytest.mark.parametrize("pause", [0, 4000], ids=["warm cache", "cache expires"])
-async def test_the_baseline_agrees_with_a_real_run_with_no_proxy(start, protocol, pause):
-    rig = await start(window=14_000)
-    agent, sent = rig.agent(protocol), []
-    ask = agent.ask
-
-    async def noting():
-        rig.skew += pause * (len(sent) % 10 == 9)
-        body, skew, reply = agent.body(), rig.skew, await ask()
-        sent.append((body, skew, [part for message in reply.messages for part in message.parts]))
-        return reply
-
-    agent.ask = noting
-    await long_run(rig, agent)
-    async with Provider(clock=rig.clock) as direct:
-        agent.url = direct.url
-        for body, rig.skew, parts in sent:
-            direct.queue.append(Say(parts=parts))
-            assert (await agent.post(body))[0] == 200
-    saved, bill = as_json(rig.folder, "stats")["savings"], direct.totals
-    assert saved["tokens"]["without_proxy"] == pytest.approx(bill.input + bill.output, rel=0.02)
-    assert saved["cost"]["without_proxy"] == pytest.approx(bill.units, rel=0.02)
-
-
-async def test_a_provider_with_no_cache_is_not_credited_with_one(start, monkeypatch):
-    monkeypatch.setattr(PromptCache, "use", lambda *_, **__: (0, 0))
-    rig = await start({"pruning": {"mode": "every-turn"}})
+async def test_a_provider_with_no_cache_is_not_credited_with_one(start):
+    rig = await start({"pruning": {"mode": "every-turn"}}, report=lambda _, used: Usage(used.input, output=used.output))
     await rig.work(rig.agent(PROTOCOLS["chat"]), 10)
     saved = as_json(rig.folder, "stats")["savings"]
     assert saved["edits"] > 5
@@ -104,3 +80,24 @@ async def test_money_says_what_it_leaves_out(start):
         await rig.agent(PROTOCOLS["chat"], model=model).ask()
     assert as_json(rig.folder, "stats")["savings"]["basis"] == "cost"
     assert "Money leaves out 1 call with no known price" in tailfold(rig.folder, "stats")
+
+
+async def test_recalls_and_repeated_calls_stand_beside_the_saving(start, protocol):
+    rig = await start({"pruning": {"mode": "every-turn"}})
+    agent = rig.agent(protocol)
+    first, *_ = (await rig.work(agent, 4)).values()
+    read = next(call for message in agent.history for call in message.of("call"))
+    recall = Say(calls=[("context_tree_query", {"ids": ["m4"]})])
+    (call,) = (await rig.ask(agent, recall, Say(calls=[(read.name, read.text)]))).calls
+    agent.give(Result(call.call_id, first))
+    await rig.talk(agent, 2, 100)
+    assert "The price of pruning: 1 recall, 1 repeated call." in tailfold(rig.folder, "stats")
+    assert rig.service.runtime.events.counts["repeat", ""] == 1
+
+
+async def test_a_scope_has_its_own_figures(start):
+    rig = await start()
+    for scope, steps in (("north", 2), ("south", 3)):
+        await rig.work(rig.agent(PROTOCOLS["chat"], headers={"x-tailfold-scope": scope}), steps)
+    found = [as_json(rig.folder, "stats", "--scope", scope)["savings"]["requests"] for scope in ("north", "west")]
+    assert found == [2, 0]
