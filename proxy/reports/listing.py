@@ -3,12 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
-from heapq import nsmallest
-
-from msgspec.structs import astuple
 
 from proxy.log.edits import Edit
-from proxy.log.entries import Conversation, ReplyRecord, Totals
+from proxy.log.entries import Conversation, ReplyRecord
 from proxy.protocols.wire import Json
 from proxy.reports.faults import Unfit
 from proxy.reports.savings import savings
@@ -89,25 +86,29 @@ def listing(
 
 def overall(store: Store, scope: str | None = None) -> Json:
     """Sum every conversation, name those that lost the most, and say why the latest unedited ones were left alone."""
-    found = store.conversations(tenant=scope)
-    sums = Totals(*map(sum, zip(*[astuple(one.totals) for one in found], strict=True)))
-    shares = [(savings(one.totals)["saved_share"] or 0, one) for one in found if _may_have_lost(one.totals)]
-    losses = [one for share, one in shares if share < 0]
-    unedited = [one for one in found if not one.totals.edits]
-    latest = [latest_records(store, one) for one in unedited[:_MOST_ASKED_WHY]]
+    (count, sums), (unedited, losses) = store.sums(scope), store.census(scope)
+    least_edited = store.conversations(_MOST_ASKED_WHY, sort="edits", descending=False, tenant=scope)
+    latest = [latest_records(store, one) for one in least_edited if not one.totals.edits]
     replies = [next((one for one in records if isinstance(one, ReplyRecord)), None) for records in latest]
-    worst = nsmallest(_MOST_LOSSES, losses, lambda one: one.totals.baseline_units - one.totals.units)
     return {
-        "conversations": len(found),
-        "scopes": sorted({one.tenant for one in found} - {""})[:_MOST_SCOPES],
-        "unedited": len(unedited),
+        "conversations": count,
+        "scopes": store.tenants(_MOST_SCOPES),
+        "unedited": unedited,
         "savings": savings(sums),
-        "recalls": sums.recalls,
-        "repeats": sums.repeats,
-        "losses": len(losses),
-        "largest_losses": [heading(one) for one in worst],
+        "losses": losses,
+        "largest_losses": _largest_losses(store, scope) if losses else [],
         "why": reasons(reply for reply in replies if reply),
     }
+
+
+def _largest_losses(store: Store, scope: str | None) -> list[Json]:
+    """Return the largest losses in dollars, and then those of conversations with no price."""
+    found: dict[str, Json] = {}
+    for amount in COLUMNS["saved"]:
+        for one in map(heading, store.conversations(_MOST_LOSSES, sort=amount, descending=False, tenant=scope)):
+            if (one[amount] or 0) < 0 and (one["saved_share"] or 0) < 0:
+                found[one["id"]] = one
+    return list(found.values())[:_MOST_LOSSES]
 
 
 def latest_records(store: Store, conversation: Conversation) -> list[Edit | ReplyRecord]:
@@ -118,7 +119,3 @@ def latest_records(store: Store, conversation: Conversation) -> list[Edit | Repl
 def reasons(replies: Iterable[ReplyRecord]) -> list[Json]:
     counted = Counter(reply.why for reply in replies if reply.why)
     return [{"why": why, "requests": count} for why, count in counted.most_common()]
-
-
-def _may_have_lost(totals: Totals) -> bool:
-    return totals.units > totals.baseline_units or totals.dollars > totals.baseline_dollars

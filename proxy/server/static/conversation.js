@@ -91,7 +91,7 @@ function figures({ conversation: own, requests: [last], beyond_window, savings }
   return [
     tile("History (estimate)", short(own.history_tokens), `tokens in ${counted(own.messages, "message")}${unfit}`),
     tile("View", short(own.view_tokens), room),
-    savingTiles(savings, own),
+    savingTiles(savings),
   ];
 }
 

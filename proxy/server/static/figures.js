@@ -41,7 +41,7 @@ export function tile(label, value, note) {
 }
 
 /** The tiles that say what was billed, what was saved, and what the saving cost the agent. */
-export function savingTiles({ saved_share, basis, cost, dollars, tokens, usage }, { recalls, repeats }) {
+export function savingTiles({ saved_share, basis, cost, dollars, tokens, usage, recalls, repeats }) {
   const priced = basis === "dollars";
   const figure = (name) => amount(priced ? dollars[name] : null, cost[name]);
   const source = usage.estimated ? `${short(usage.estimated)} estimated` : "all reported";

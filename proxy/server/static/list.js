@@ -12,10 +12,25 @@ const COLUMNS = [
   { name: "title", label: "Conversation", text: true, cell: subject },
   { name: "active", label: "Active", cell: (one) => ago(one.updated) },
   { name: "cost", label: "Cost", cell: (one) => amount(one.cost_dollars, one.cost_units) },
-  { name: "saved", label: "Saved", cell: (one) => amount(one.saved_dollars, one.saved_units) },
+  {
+    name: "saved",
+    label: "Saved",
+    hint: "Against an estimate of the same requests with no proxy",
+    cell: (one) => amount(one.saved_dollars, one.saved_units),
+  },
   { name: "share", label: "Share", cell: (one) => saving(one.saved_share) },
-  { name: "recalls", label: "Recalls", cell: (one) => number(one.recalls) },
-  { name: "repeats", label: "Repeats", cell: (one) => number(one.repeats) },
+  {
+    name: "recalls",
+    label: "Recalls",
+    hint: "Times that the model took text back from the log",
+    cell: (one) => number(one.recalls),
+  },
+  {
+    name: "repeats",
+    label: "Repeats",
+    hint: "Calls made again after their result had left the view",
+    cell: (one) => number(one.repeats),
+  },
   { name: "requests", label: "Requests", cell: (one) => number(one.requests) },
   { name: "history", label: "History", cell: (one) => short(one.history_tokens) },
   { name: "view", label: "View", cell: (one) => short(one.view_tokens) },
@@ -96,7 +111,7 @@ export function listPage(app) {
       const reverse = chosen && !query.reverse ? 1 : null;
       const sort = () => app.go({ ...query, sort: column.name, reverse, offset: null });
       const attributes = { "aria-sort": chosen && (rises ? "ascending" : "descending") };
-      return el(`th.${kind(column)}`, attributes, button(column.label, sort, { class: "sort" }));
+      return el(`th.${kind(column)}`, attributes, button(column.label, sort, { class: "sort", title: column.hint }));
     };
     const cells = (one) => columns.map((column) => el(`td.${kind(column)}`, {}, column.cell(one)));
     const rows = conversations.map((one) => el("tr", { "data-key": one.id }, cells(one)));
@@ -127,7 +142,7 @@ function tiles(stats) {
   return [
     tile("Conversations", number(stats.conversations), `${number(stats.losses)} cost more than with no proxy`),
     tile("Requests", number(stats.savings.requests), counted(stats.savings.edits, "edit")),
-    savingTiles(stats.savings, stats),
+    savingTiles(stats.savings),
   ];
 }
 
