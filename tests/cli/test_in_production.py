@@ -46,7 +46,7 @@ async def test_each_request_leaves_one_line_and_one_count_and_no_key(http, tmp_p
     assert refused["conversation"] and refused["request"]
     assert (relayed["status"], relayed["path"], relayed["upstream_request"]) == (429, "/v1/models", "req_7")
     assert f'tailfold_exchanges_total{{model="m1",status="429",upstream="{upstream.url}"}} 1.0' in metrics
-    assert files_hold(tmp_path, "Slow down") and not files_hold(tmp_path, KEY)
+    assert files_hold(tmp_path, "Hello.") and not files_hold(tmp_path, KEY)
 
 
 async def test_a_pool_of_keys_has_one_conversation_and_a_tenant_can_be_forgotten(http, tmp_path):
