@@ -9,7 +9,7 @@ from rich.progress import Progress
 from rich.table import Table
 from typer import Argument, Option
 
-from proxy.cli import process, terminal
+from proxy.cli import terminal
 from proxy.cli.opening import AsJson, configured, conversation_in, opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.cli.session_files import report, session_in
@@ -24,6 +24,8 @@ from proxy.simulation.replay_script import Script
 
 _NO_PROXY = "no proxy"
 _LONG = 5.0  # seconds
+_MILLIONS_FROM = 10_000_000  # tokens; so that the table fits 80 columns
+_SHRINKS = ("fold", "prune", "compaction")
 _RULES = {
     "agentic-auto": f"the model prunes after every {CALLS_PER_PRUNE} tool calls",
     "on-context-tag": "the model sets a checkpoint as it ends a turn that used tools",
@@ -56,9 +58,8 @@ def command(
     script = Script(tree)
     if not script.turns:
         sys.exit(f"tailfold: conversation {name} has no answered request to replay")
-    process.start_logging("error")
     model = script.turns[-1].reply.model
-    outcomes = {_NO_PROXY: unproxied(script)} | process.run(_play(script, trials, window))
+    outcomes = {_NO_PROXY: unproxied(script)} | _play(script, trials, window)
     priced = not any(outcome.totals.unpriced for outcome in outcomes.values())
     runs = [
         {"name": own, "mode": trials[own].policy(model).pruning.mode if own in trials else None}
@@ -89,12 +90,12 @@ def _in_mode(config: Config, mode: Mode) -> Config:
     return replace(config, pruning=replace(config.pruning, mode=mode), models=models)
 
 
-async def _play(script: Script, trials: dict[str, Config], window: int | None) -> dict[str, Outcome]:
+def _play(script: Script, trials: dict[str, Config], window: int | None) -> dict[str, Outcome]:
     outcomes, console, started = {}, terminal.console(stderr=True), time.monotonic()
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Replaying", total=len(trials) * len(script.turns))
         for name, config in trials.items():
-            outcomes[name] = await replay(script, config, window, lambda: progress.advance(task))
+            outcomes[name] = replay(script, config, window, lambda: progress.advance(task))
             if not console.is_terminal and time.monotonic() - started > _LONG:
                 console.print(f"Replayed {len(outcomes)} of {len(trials)}: {terminal.one_line(name)}")
     return outcomes
@@ -116,7 +117,14 @@ def _figures(outcome: Outcome, base: Outcome, *, priced: bool) -> Json:
         "relative_cost": round(cost / whole, 4) if whole else None,
         "edits": outcome.edits,
         "refused": outcome.refused,
+        "file_edits": outcome.file_edits,
+        "rereads": outcome.rereads,
+        "had_text": round(1 - outcome.rereads / outcome.file_edits, 4) if outcome.file_edits else None,
     }
+
+
+def _short(tokens: float) -> str:
+    return f"{tokens / 1e6:,.1f}M" if tokens >= _MILLIONS_FROM else f"{tokens:,.0f}"
 
 
 def _print(result: Json, *, priced: bool) -> None:
@@ -128,20 +136,25 @@ def _print(result: Json, *, priced: bool) -> None:
     )
     table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column("", overflow="fold")
-    for heading in ("tokens", "cached", "largest", "cost", "relative", "prunes", "compactions"):
+    for heading in ("tokens", "cached", "largest", "cost", "relative", "edits", "had text"):
         table.add_column(heading, justify="right", no_wrap=True)
     for run in runs:
         table.add_row(
             terminal.one_line(run["name"]),
-            f"{run['tokens']:,}",
+            _short(run["tokens"]),
             f"{run['cached'] / max(1, run['input']):.0%}",
-            f"{run['largest_request']:,}",
-            f"${run['dollars']:,.2f}" if priced else f"{run['units']:,.0f}",
+            _short(run["largest_request"]),
+            f"${run['dollars']:,.2f}" if priced else _short(run["units"]),
             f"{run['relative_cost']:.0%}" if run["relative_cost"] else "",
-            *(f"{run['edits'].get(kind, 0):,}" for kind in ("prune", "compaction")),
+            "/".join(str(run["edits"].get(kind, 0)) for kind in _SHRINKS),
+            "" if run["had_text"] is None else f"{run['had_text']:.0%}",
         )
     console.print(table)
-    notes = ["", "Cost counts cache reads and writes, summaries and hidden rounds."]
+    notes = ["", "Cost counts cache reads and writes, summaries, hidden rounds and re-reads."]
+    notes.append("Edits are folds/prunes/compactions.")
+    if file_edits := runs[0]["file_edits"]:
+        notes.append(f"Had text: of {file_edits:,} changes to files, those whose old lines were in view.")
+        notes.append("For each of the others, the model is billed for reading the file again.")
     notes += [] if priced else ["No price is known, so it is in tokens at the plain input price."]
     if window and runs[0]["largest_request"] > window:
         notes.append("With no proxy, this conversation would not have fitted its window.")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from proxy.config import Limits
 from proxy.context.prices import Prices
@@ -19,7 +20,7 @@ from proxy.protocols.message import Message, Part, Stop, Usage, call_part, text_
 from proxy.protocols.protocol import Envelope, Protocol
 from proxy.protocols.request import Unmanageable, history_start, parse
 from proxy.protocols.wire import Json, dumps, loads
-from proxy.simulation.cache import PromptCache
+from proxy.simulation.cache import PromptCache, Rules
 from proxy.simulation.memory import Memory, UnknownThread
 from proxy.simulation.quirks import REASONED, objections
 from proxy.simulation.rules import Invalid, blocks, check
@@ -128,6 +129,7 @@ class Provider:
     bytes_per_token: float = 3.2
     event_seconds: float = 0.0
     prices: Prices = field(default_factory=Prices)
+    caching: Rules | None = None  # with none, the protocol and the model's name choose
     clock: Callable[[], float] = time.time
     port: int = 0
 
@@ -138,7 +140,7 @@ class Provider:
         self.invalid: list[str] = []
         self.overflows = self.summaries = self.hang_ups = self.refusals = 0
         self.totals = Totals()
-        self._cache, self._serials = PromptCache(self.prices.lifetime), itertools.count(1)
+        self._cache, self._serials = PromptCache(self.prices.lifetime, self.caching), itertools.count(1)
 
     async def __aenter__(self) -> "Provider":
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
@@ -247,10 +249,8 @@ class Provider:
         return [thinking_part(0, one.text, signature) if one.kind == "thinking" else one for one in say.parts or parts]
 
     def _bill(self, seen: Seen, output_weight: int) -> Usage:
-        pieces = blocks(seen.envelope, seen.messages)
-        read, held = self._cache.use(pieces, self.clock(), by_marker=bool(seen.protocol.mark_slots))
-        cached, stored = (self.tokens_in(sum(piece[1] for piece in pieces[:count])) for count in (read, held))
-        usage = Usage(seen.tokens, cached, stored - cached, max(1, self.tokens_in(output_weight)))
+        usage = self._cache.charge(seen.protocol, seen.envelope, seen.messages, self.clock(), self.bytes_per_token)
+        usage = replace(usage, output=max(1, self.tokens_in(output_weight)))
         bill = self.prices.bill("compaction" if seen.purpose else "client", seen.envelope.model, usage)
         self.totals += totals_of((bill,), requests=1)
         return usage

@@ -1,53 +1,54 @@
-"""Plays a logged conversation through the real exchange, under settings of the user's choice.
+"""Plays a logged conversation through the proxy's decisions, under settings of the user's choice. It does no I/O."""
 
-Nothing of the user's is touched: the log is a scratch one, the only upstream is the replay's provider on loopback,
-and no hook runs. The client's side needs no socket, which saves sending the whole history with every request.
-"""
-
-import glob
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable
-from functools import cache
-from typing import cast
+from collections.abc import Callable, Sequence
 
-from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.config import Config, Policy, Summarizer
-from proxy.context.layout import Layout
+from proxy.config import Config
+from proxy.context import progress
+from proxy.context.actions import Apply, Order
+from proxy.context.commands import Command, command_in, setting
+from proxy.context.handover import record_for
+from proxy.context.layout import Layout, layout_of
+from proxy.context.lessons import Counted
+from proxy.context.outgoing import body_for, changes_for
+from proxy.context.refusals import overflow_need
 from proxy.context.served import CHECKPOINT, PRUNE
-from proxy.context.view import View
-from proxy.exchange.editor import open_editor
-from proxy.exchange.exchange import Exchange
-from proxy.exchange.outlet import Outlet
-from proxy.exchange.runtime import Runtime
-from proxy.journal.intake import Intake
-from proxy.log.entries import Totals, totals_of
-from proxy.log.history import identify
-from proxy.protocols.message import Message
-from proxy.protocols.request import Request, body_of
-from proxy.simulation.provider import Say, Seen
-from proxy.simulation.replay_provider import ReplayProvider, Till
-from proxy.simulation.replay_script import Script, Turn
-from proxy.store import open_store
-from proxy.summaries.hooks import Hooks
-from proxy.upstream.caller import caller_of
-from proxy.upstream.catalogue import look_up
-from proxy.upstream.target import Upstream
+from proxy.context.view import View, build_view
+from proxy.context.windows import Known
+from proxy.log.edits import ContextEdit, Edit, HiddenRound
+from proxy.log.entries import Bill, ReplyRecord, Totals, Window
+from proxy.log.history import History, identify
+from proxy.protocols.message import Message, Result, call_part, echo_of
+from proxy.protocols.portable import answer_of
+from proxy.protocols.wire import loads
+from proxy.simulation.cache import shared_count
+from proxy.simulation.replay_editor import Ahead, ReplayEditor
+from proxy.simulation.replay_needs import Reread, replaced_lines, reread_for
+from proxy.simulation.replay_script import Client, Script, Turn
+from proxy.simulation.replay_till import Till, listing
 
 CALLS_PER_PRUNE = 10  # what the description of `context_prune` asks of a model
-_PATIENCE = 600.0  # seconds
-listing = cache(lambda model: look_up(model, ""))
+_ORDERS = {"compact": Order("compact"), "now": Order("prune")}  # by the verb of a command
 
 
 class Outcome(Struct, frozen=True):
     totals: Totals
     largest: int  # request, in tokens
     refused: int = 0  # requests that got no answer
-    edits: dict[str, int] = {}  # by kind
+    edits: dict[str, int] = {}  # to the view, by kind
+    file_edits: int = 0  # calls that replace lines of a file
+    rereads: int = 0  # those among them whose lines had left the view
+
+
+class _Path(Struct, frozen=True):
+    """What a request hands on to those that continue it."""
+
+    edits: tuple[Edit, ...] = ()
+    last: ReplyRecord | None = None
+    ahead: Ahead | None = None
 
 
 def window_for(script: Script, config: Config, model: str, given: int | None = None) -> int | None:
@@ -56,142 +57,153 @@ def window_for(script: Script, config: Config, model: str, given: int | None = N
 
 def unproxied(script: Script) -> Outcome:
     """Return what the requests cost as the client made them, had there been no window."""
-    till_for, bills, model = _tills(script), [], None
-    for turn, messages, shared in script.requests():
-        shared, model = shared if turn.reply.model == model else 0, turn.reply.model
+    till, client, sizes = Till(script.protocol, script.bytes_per_token), Client(script.protocol), []
+    for turn in script.turns:
+        client.take(turn)
         if turn.reply.attempts:  # the proxy answers its own commands
-            output = _output(turn) or max(1, int(sum(part.weight for part in turn.answer) / script.bytes_per_token))
-            usage = till_for(model).ring(turn.opening.envelope, messages, shared, turn.time, output)
-            bills.append(listing(model).prices.bill("client", model, usage))
-        else:
-            model = None
-    return Outcome(totals_of(tuple(bills), requests=len(bills)), max((bill.usage.input for bill in bills), default=0))
+            bill = till.charge("client", turn.opening.envelope, client.messages(), turn.time, _output(till, turn))
+            sizes.append(bill.usage.input)
+    file_edits = sum(bool(replaced_lines(call)) for turn in script.turns for call in turn.calls)
+    return Outcome(till.totals(len(sizes)), max(sizes, default=0), file_edits=file_edits)
 
 
-async def replay(script: Script, config: Config, window: int | None, advance: Callable[[], object]) -> Outcome:
+def replay(script: Script, config: Config, window: int | None, advance: Callable[[], object]) -> Outcome:
     """`advance` is called after each request."""
-    windows = {model: found for model in script.models if (found := window_for(script, config, model, window))}
-    model = _StandIn()
-    provider = ReplayProvider(script.protocol, model.say, model.clock, _tills(script), windows, script.bytes_per_token)
-    model.provider = provider
-    async with provider:
-        with tempfile.TemporaryDirectory(prefix="tailfold-replay-") as folder:
-            settings = _contained(config, script.models, windows, folder)
-            runtime = Runtime(settings, open_store(settings), model.clock)
-            runtime.background.hooks = _NoHooks()
-            try:
-                largest, refused = await _play(script, runtime, Upstream(provider.url), model, advance)
-                conversations = await runtime.store.read(lambda store: store.conversations())
-            finally:
-                await runtime.close()
-    edits = Counter({key[1]: count for key, count in runtime.events.counts.items() if key[0] == "edit"})
-    return Outcome(sum((one.totals for one in conversations), Totals()), largest, refused, dict(edits))
-
-
-async def _play(
-    script: Script, runtime: Runtime, upstream: Upstream, model: "_StandIn", advance: Callable[[], object]
-) -> tuple[int, int]:
-    protocol, largest, refused = script.protocol, 0, 0
-    intake: Intake | None = None
-    for turn, messages, shared in script.requests():
-        model.begin(turn)
-        headers = {"content-type": "application/json", "x-session-id": turn.reply.session}
-        caller = caller_of(runtime.store.key, protocol, upstream, upstream.route(protocol.path), "", headers)
-        intake = _intake(script, turn, messages, caller.root, intake if shared else None, shared)
-        editor, outlet = await open_editor(runtime, caller, intake), _Outlet()
-        # Only a view that has no edit is sent as the client wrote it.
-        wire = b"" if editor.place.view.layout.edits else body_of(turn.opening.frame, messages)
-        await Exchange(editor, outlet, wire, time.monotonic()).run()
-        await runtime.tasks.close(_PATIENCE)  # a summary is ready by the next request
-        if outlet.response is None or outlet.response.status != 200:
-            refused += 1
-        else:
-            largest = max(largest, editor.situation.size)
+    run = _Run(script, config, window)
+    for turn in script.turns:
+        run.play(turn)
         advance()
-    return largest, refused
+    return run.outcome()
 
 
-def _intake(
-    script: Script, turn: Turn, messages: list[Message], root: str, earlier: Intake | None, shared: int
-) -> Intake:
-    ends = earlier.request.ends[:shared] if earlier else []
-    for message in messages[len(ends) :]:
-        ends.append((ends[-1] if ends else 0) + len(message.raw))
-    request = Request(script.protocol, b"", 0, ends, b"", turn.opening.envelope, messages, shared, False)
-    history = identify(root, messages, earlier.history if earlier else None, shared)
-    if earlier:
-        return Intake(request, history, turn.opening.setup, earlier.view, min(shared, earlier.shared))
-    return Intake(request, history, turn.opening.setup, View(history, Layout(), []), 0)
-
-
-def _contained(config: Config, models: list[str], windows: dict[str, int], folder: str) -> Config:
-    """Keep only the settings that decide edits. A summarizer keeps its name, for its prices, and loses its address."""
-
-    def policy(model: str) -> Policy:
-        own = config.policy(model)
-        return replace(own, context_window=windows.get(model), summarizer=Summarizer(model=own.summarizer.model))
-
-    summarizers = [name for model in models if (name := config.policy(model).summarizer.model)]
-    policies = {glob.escape(model): policy(model) for model in (*models, *summarizers)}
-    return Config(data_dir=folder, tools=config.tools, commands=config.commands, models=policies)
-
-
-def _tills(script: Script) -> Callable[[str], Till]:
-    long_marks = any(turn.opening.mark and turn.opening.mark.get("ttl") == "1h" for turn in script.turns)
-    return cache(
-        lambda name: Till(script.protocol, listing(name).prices, script.bytes_per_token, long_marks=long_marks)
-    )
-
-
-def _output(turn: Turn) -> int:
+def _output(till: Till, turn: Turn) -> int:
     """Return the tokens of the logged answer. They include reasoning that the provider did not show."""
     bills = turn.reply.bills
-    return bills[-1].usage.output if bills and bills[-1].reported else 0
+    if bills and bills[-1].reported and bills[-1].usage.output:
+        return bills[-1].usage.output
+    return _tokens_of(till, turn.answer)
 
 
-class _StandIn:
-    """The model: it gives each logged answer, and calls the tool of a mode that it drives by a fixed rule."""
-
-    provider: ReplayProvider
-    _turn: Turn
-
-    def __init__(self) -> None:
-        self._now = 0.0
-        self._calls = 0  # of the client's tools, since it last called the proxy's
-
-    def clock(self) -> float:
-        return self._now
-
-    def begin(self, turn: Turn) -> None:
-        self._turn, self._now = turn, turn.time
-
-    def say(self, seen: Seen) -> Say:
-        answer = self._turn.answer
-        calls = sum([part.kind == "call" for part in answer])
-        due = PRUNE if self._calls >= CALLS_PER_PRUNE else None, CHECKPOINT if self._calls and not calls else None
-        if any(due) and (tool := next((name for name in due if name in _offered(seen)), None)):
-            self._calls = self.provider.output = 0
-            return Say(calls=[(tool, {})])
-        self._calls += calls
-        self.provider.output = _output(self._turn)
-        return Say(parts=answer)
+def _tokens_of(till: Till, messages: Sequence[Message]) -> int:
+    return max(1, till.tokens_in(sum([message.weight for message in messages])))
 
 
-def _offered(seen: Seen) -> frozenset[str]:
-    return seen.envelope.tools or seen.envelope.tools.union(*map(seen.protocol.declared, seen.messages[:4]))
+class _Run:
+    """The conversation under one set of settings. The model gives the logged answers."""
 
+    def __init__(self, script: Script, config: Config, window: int | None) -> None:
+        self._protocol, self._client = script.protocol, Client(script.protocol)
+        self._till = Till(script.protocol, script.bytes_per_token)
+        self._windows = {model: window_for(script, config, model, window) for model in script.models}
+        models = {glob: replace(policy, context_window=None) for glob, policy in config.models.items()}
+        self._config = replace(config, models=models, observe_only=False)  # the window is in `_windows`
+        self._paths: dict[str, _Path] = {}  # by the last message of a request
+        self._stubs: dict[str, str] = {}
+        self._view = View(History("", [], [], [], 0, 0), Layout(), [])  # the latest
+        self._edits: Counter[str] = Counter()
+        self._calls = 0  # of the client's tools, since the model last called the proxy's
+        self._requests = self._largest = self._refused = self._file_edits = self._rereads = 0
 
-class _NoHooks(Hooks):
-    def __init__(self) -> None:
-        self._hooks = {}
+    def outcome(self) -> Outcome:
+        totals = self._till.totals(self._requests)
+        return Outcome(totals, self._largest, self._refused, dict(self._edits), self._file_edits, self._rereads)
 
+    def play(self, turn: Turn) -> None:
+        self._client.take(turn)
+        editor = self._open(turn)
+        if command := command_in(editor.situation):
+            return self._obey(editor, command)
+        editor.prepare()
+        edits = [call for call in turn.calls if replaced_lines(call)]
+        rereads = [reread for call in edits if (reread := reread_for(editor.situation.view, call))]
+        self._file_edits += len(edits)
+        self._rereads += len(rereads)
+        if rereads:
+            self._read_again(editor, rereads)
+            editor = self._open(turn)
+            editor.prepare()
+        if tool := self._tool_due(editor, turn):
+            self._call_served(editor, tool)
+        self._calls += len(turn.calls)
+        self._answer(editor, turn.answer, _output(self._till, turn))
 
-class _Outlet(Outlet):
-    """For a reply that is not streamed, and that nobody reads."""
+    def _open(self, turn: Turn) -> ReplayEditor:
+        earlier, messages, model = self._view, self._client.messages(), turn.reply.model
+        shared = shared_count(earlier.history.messages, messages)
+        history = identify("", messages, earlier.history, shared)
+        path = next((self._paths[at] for at in reversed(history.ids) if at in self._paths), _Path())
+        view = build_view(self._protocol, history, layout_of(path.edits, earlier.layout), earlier, shared)
+        window = self._windows[model]
+        known = Known(listing(model).prices, learned=Window(window, "config") if window else None)
+        envelope = turn.opening.envelope
+        situation = progress.begin(self._protocol, envelope, model, view, self._config, known, turn.time, path.last)
+        return ReplayEditor(situation, self._till, path.ahead, self._stubs)
 
-    def __init__(self) -> None:
-        super().__init__(cast(web.BaseRequest, None))
+    def _close(self, editor: ReplayEditor, bill: Bill | None) -> None:
+        situation = editor.situation
+        record = record_for(situation, situation.now, "end", (bill,) if bill else (), situation.history_size)
+        self._paths[situation.history.tip] = _Path(situation.view.layout.edits, record, editor.ahead)
+        self._view = situation.view
+        self._edits.update(edit.kind for edit in editor.edits)
+        self._requests += 1
 
-    @property
-    def gone(self) -> bool:
-        return False
+    def _answer(self, editor: ReplayEditor, answer: list[Message], output: int) -> None:
+        bill = self._send(editor, output)
+        if bill is None:
+            self._refused += 1
+            return self._close(editor, None)
+        if hidden := editor.situation.hidden:
+            items = [loads(message.raw) for message in (*hidden, *answer)]
+            editor.commit(Apply(HiddenRound(echo_of(answer), items), "served tool", drops_thinking=False))
+            editor.situation = replace(editor.situation, hidden=())
+        editor.look_ahead(turn_ended=not any(message.of("call") for message in answer))
+        self._close(editor, bill)
+
+    def _send(self, editor: ReplayEditor, output: int) -> Bill | None:
+        """Bill the request as it would go upstream. None means that it cannot be made to fit."""
+        while True:
+            situation = editor.situation
+            envelope, messages = situation.envelope, situation.history.messages
+            if body := body_for(situation, changes_for(situation, 0)):
+                request = self._till.read(body)
+                envelope, messages = request.envelope, request.messages
+            tokens, window = self._till.tokens_in(situation.weight), self._windows[situation.model]
+            editor.situation = progress.learned(situation, Counted(tokens))
+            if not window or tokens <= window:
+                break
+            if not editor.make_room(overflow_need(editor.situation, window, "overflow")):
+                return None
+        self._largest = max(self._largest, tokens)
+        return self._till.charge("client", envelope, messages, situation.now, output)
+
+    def _read_again(self, editor: ReplayEditor, rereads: list[Reread]) -> None:
+        """Let the model take one more step, which stays in the client's history."""
+        serial = f"reread_{self._requests}"
+        calls = [replace(one.call, call_id=f"{serial}_{at}") for at, one in enumerate(rereads)]
+        answer = answer_of(self._protocol, calls, serial)
+        self._answer(editor, answer, _tokens_of(self._till, answer))
+        results = [Result(call.call_id, one.text) for call, one in zip(calls, rereads, strict=True)]
+        self._client.insert([*answer, *self._protocol.results(results)])
+
+    def _tool_due(self, editor: ReplayEditor, turn: Turn) -> str | None:
+        """In the modes that the model drives, it calls the proxy's tool by a fixed rule."""
+        due = {PRUNE: self._calls >= CALLS_PER_PRUNE, CHECKPOINT: self._calls > 0 and not turn.calls}
+        return next((tool for tool in editor.situation.served if due.get(tool)), None)
+
+    def _call_served(self, editor: ReplayEditor, tool: str) -> None:
+        serial, self._calls = f"served_{self._requests}", 0
+        answer = answer_of(self._protocol, [call_part(0, serial, tool, {})], serial)
+        if self._send(editor, _tokens_of(self._till, answer)) is None:
+            return
+        editor.situation = replace(editor.situation, hidden=tuple(answer))
+        editor.follow(Order("prune", tool))
+        results = self._protocol.results([Result(serial, "Pruned. Carry on.")])
+        editor.situation = replace(editor.situation, hidden=(*editor.situation.hidden, *results))
+        editor.make_room(None)
+
+    def _obey(self, editor: ReplayEditor, command: Command) -> None:
+        if order := _ORDERS.get(command.verb):
+            editor.follow(replace(order, focus=command.argument))
+        settings, _ = setting(editor.situation, command) or ({}, "")
+        editor.commit(Apply(ContextEdit(command=True, settings=settings), "command", drops_thinking=False))
+        self._close(editor, None)

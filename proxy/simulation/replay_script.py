@@ -7,14 +7,15 @@ from msgspec import Struct
 
 from proxy.context.logged import view_at
 from proxy.log.entries import Entry, ReplyRecord
-from proxy.log.history import Setup, setup_of
 from proxy.log.tree import Tree
-from proxy.protocols.message import Message, Part
-from proxy.protocols.portable import MARK, unmarked
-from proxy.protocols.protocol import Envelope
-from proxy.protocols.request import frame_of
+from proxy.protocols.message import Message, Part, Tool
+from proxy.protocols.portable import MARK, opening, unmarked
+from proxy.protocols.protocol import Envelope, Protocol
+from proxy.protocols.wire import Json
+from proxy.simulation.cache import rules_for
 
-_USUAL_BYTES_PER_TOKEN = 3.2
+_FEWEST_BYTES_PER_TOKEN, _USUAL_BYTES_PER_TOKEN, _MOST_BYTES_PER_TOKEN = 1.5, 3.2, 6.0
+_MOSTLY = 0.9  # of a prompt: more than a system prompt alone explains
 _OUTPUT_LIMIT = 4096
 
 
@@ -22,10 +23,8 @@ class Opening(Struct, frozen=True):
     """All of a request but its history."""
 
     envelope: Envelope
-    frame: tuple[bytes, bytes]
-    setup: Setup
     lead: list[Message]
-    mark: dict[str, str] | None  # the cache marker that the client puts on its last message
+    mark: Json | None  # the cache marker that the client puts on its last message
 
 
 class Turn(Struct, frozen=True):
@@ -35,11 +34,45 @@ class Turn(Struct, frozen=True):
     opening: Opening
     kept: int  # how many messages after the lead it shares with the request before
     new: list[Message]
-    answer: list[Part]
+    answer: list[Message]
+
+    @property
+    def calls(self) -> list[Part]:
+        return [call for message in self.answer for call in message.of("call")]
 
     @property
     def time(self) -> float:
         return self.reply.time - self.reply.seconds
+
+
+class Client:
+    """The agent's history as the turns go by, with the steps that a replay has added to it."""
+
+    def __init__(self, protocol: Protocol) -> None:
+        self._protocol = protocol
+        self._opening: Opening | None = None
+        self._body: list[Message] = []
+        self._added: list[tuple[int, int]] = []  # after how many logged messages, and how many were added up to there
+
+    def take(self, turn: Turn) -> None:
+        while self._added and self._added[-1][0] > turn.kept:
+            self._added.pop()
+        self._body[turn.kept + self._added_count() :] = turn.new
+        self._opening = turn.opening
+
+    def insert(self, step: list[Message]) -> None:
+        self._added.append((len(self._body) - self._added_count(), self._added_count() + len(step)))
+        self._body += step
+
+    def messages(self) -> list[Message]:
+        assert self._opening
+        messages = self._opening.lead + self._body
+        if self._opening.mark:
+            messages[-1] = self._protocol.marked(messages[-1], self._opening.mark)
+        return messages
+
+    def _added_count(self) -> int:
+        return self._added[-1][1] if self._added else 0
 
 
 class Script:
@@ -48,37 +81,29 @@ class Script:
     def __init__(self, tree: Tree) -> None:
         self._tree, self.protocol = tree, tree.protocol
         self._replies = [one for one in tree.replies.values() if one.stop != "error" and one.anchor in tree.messages]
-        self._caches = any(bill.usage.cached or bill.usage.written for one in self._replies for bill in one.bills)
         self._openings: dict[tuple[str, str], Opening] = {}
         self.windows = {one.model: one.window for one in self._replies if one.window}
         self.models = list(dict.fromkeys(one.model for one in self._replies))
+        self.bytes_per_token, self._unlogged_weight = self._measure()
         self.turns = list(self._turns())
 
-    def requests(self) -> Iterator[tuple[Turn, list[Message], int]]:
-        """Yield each turn, its whole history, and how many of those messages opened the history before."""
-        body: list[Message] = []
-        before: Opening | None = None
-        for turn in self.turns:
-            opening = turn.opening
-            shared = min(turn.kept, len(body) - 1)  # the last message had the marker
-            body[turn.kept :] = turn.new
-            messages = opening.lead + body
-            if opening.mark:
-                messages[-1] = self.protocol.marked(messages[-1], opening.mark)
-            yield turn, messages, len(opening.lead) + min(shared, len(body) - 1) if opening is before else 0
-            before = opening
+    def _measure(self) -> tuple[float, int]:
+        """Return how the conversation's own provider counted, and the weight of a setup that the log lacks."""
+        if meters := [one.meter for one in self._replies if one.meter]:
+            return _ratio(sum(meter.weight for meter in meters), sum(meter.tokens for meter in meters)), 0
+        counted = [one for one in self._replies if one.bills and one.bills[-1].reported and one.view_tokens]
+        if not counted:
+            return _USUAL_BYTES_PER_TOKEN, 0
+        first, largest = counted[0], max(counted, key=lambda one: one.view_tokens)
+        if self._tree.setup(largest.setup) != ({}, []):
+            return _ratio(self._weight_of(largest), largest.view_tokens), 0
+        # Many of pi's sessions hold neither the system prompt nor the tools, but its usage counts them.
+        ratio = _ratio(self._weight_of(largest) - self._weight_of(first), largest.view_tokens - first.view_tokens)
+        return ratio, max(0, int(first.view_tokens * ratio) - self._weight_of(first))
 
-    @cached_property
-    def bytes_per_token(self) -> float:
-        """Return how the conversation's own provider counted, where the log says."""
-        meters = [one.meter for one in self._replies if one.meter]
-        weight, tokens = sum(meter.weight for meter in meters), sum(meter.tokens for meter in meters)
-        counted = [one for one in self._replies if one.bills and one.bills[-1].reported]
-        if not tokens and counted:
-            largest = max(counted, key=lambda one: one.view_tokens)
-            weight = view_at(self._tree, largest).weight + self._opening(largest).envelope.weight
-            tokens = largest.view_tokens
-        return min(max(weight / tokens, 1.5), 6.0) if tokens else _USUAL_BYTES_PER_TOKEN
+    def _weight_of(self, reply: ReplyRecord) -> int:
+        setup, _ = self._tree.setup(reply.setup)
+        return view_at(self._tree, reply).weight + self.protocol.envelope(setup).weight
 
     def _turns(self) -> Iterator[Turn]:
         tree = self._tree
@@ -97,8 +122,7 @@ class Script:
                 path.append(at)
                 ends.append(kept + len(new))
             new += tree.asides.get(reply.id, ())
-            said = [part for entry in tree.outputs.get(reply.id, ()) for part in tree.describe(entry).parts]
-            answer = [part for part in said if part.kind in ("text", "call", "thinking")]
+            answer = [tree.describe(entry) for entry in tree.outputs.get(reply.id, ())]
             yield Turn(reply, self._opening(reply), kept, [self._sent(entry) for entry in new], answer)
 
     def _sent(self, entry: Entry) -> Message:
@@ -107,8 +131,35 @@ class Script:
     def _opening(self, reply: ReplyRecord) -> Opening:
         if (key := (reply.setup, reply.model)) not in self._openings:
             protocol, (setup, lead) = self.protocol, self._tree.setup(reply.setup)
-            fields = protocol.with_limit({"model": reply.model, **setup}, _OUTPUT_LIMIT)
-            envelope = protocol.envelope(fields)
-            mark = envelope.marks[-1] if envelope.marks else MARK if self._caches else None
-            self._openings[key] = Opening(envelope, frame_of(protocol, fields), setup_of(setup, lead), lead, mark)
+            if not (setup or lead):
+                setup, lead = opening(protocol, "." * self._unlogged_weight, ())
+            if not (protocol.envelope(setup).tools or any(map(protocol.declared, lead))) and self._called:
+                setup = protocol.with_tools(setup, self._called)  # the proxy serves its tools only beside a client's
+            envelope = protocol.envelope(protocol.with_limit({"model": reply.model, **setup}, _OUTPUT_LIMIT))
+            mark = self._mark if rules_for(protocol, reply.model) == "markers" else None
+            self._openings[key] = Opening(envelope, lead, mark)
         return self._openings[key]
+
+    @cached_property
+    def _called(self) -> list[Tool]:
+        """Return a stand-in for each tool that the model called."""
+        answers = (self._tree.describe(entry) for entries in self._tree.outputs.values() for entry in entries)
+        names = {call.name for message in answers for call in message.of("call")}
+        return [Tool(name, "", {"type": "object"}) for name in sorted(names)]
+
+    @cached_property
+    def _mark(self) -> Json | None:
+        """Return the client's cache marker. An imported log has none, and shows by its bills that there was one."""
+        tips = (self._tree.describe(self._tree.messages[reply.anchor]) for reply in reversed(self._replies))
+        if marks := next((tip.marks for tip in tips if tip.marks), ()):
+            return marks[-1]
+        own = [reply.baseline.usage for reply in self._replies if reply.baseline]
+        if not any(usage.cached + usage.written > usage.input * _MOSTLY for usage in own[len(own) // 2 :]):
+            return None
+        return MARK | {"ttl": "1h"} if any(usage.written_long for usage in own) else MARK
+
+
+def _ratio(weight: int, tokens: int) -> float:
+    if tokens <= 0:
+        return _USUAL_BYTES_PER_TOKEN
+    return min(max(weight / tokens, _FEWEST_BYTES_PER_TOKEN), _MOST_BYTES_PER_TOKEN)

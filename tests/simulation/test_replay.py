@@ -15,7 +15,8 @@ from proxy.simulation.agent import Agent
 from proxy.simulation.provider import Provider, Say
 from proxy.simulation.replay import replay, unproxied
 from proxy.simulation.replay_script import Script
-from tests.exports import eventful, exported
+from tests.exports import eventful, exported, lines_of
+from tests.rig import prose
 
 CHAT = PROTOCOLS["chat"]
 WINDOW = 32_000
@@ -43,8 +44,8 @@ async def live(start, protocol, mode, *, window=WINDOW):
     return rig, rig.provider.totals
 
 
-async def played(tree, window=None, **settings):
-    return await replay(Script(tree), from_values(settings), window, lambda: None)
+def played(tree, window=None, **settings):
+    return replay(Script(tree), from_values(settings), window, lambda: None)
 
 
 def tree_in(data):
@@ -68,10 +69,10 @@ async def test_a_replay_is_within_5_percent_of_a_live_run_whichever_mode_was_log
     other, other_bill = await live(start, protocol, "off")
     assert kinds and other.edits("compaction")
     for tree in (own, other.tree(), tree_in(data)):
-        outcome = await played(tree, pruning={"mode": mode})
+        outcome = played(tree, pruning={"mode": mode})
         assert_close(outcome, bill)
         assert outcome.edits.keys() == kinds
-    assert_close(await played(own, pruning={"mode": "off"}), other_bill)
+    assert_close(played(own, pruning={"mode": "off"}), other_bill)
 
 
 async def test_the_figure_for_no_proxy_is_the_bill_of_a_run_with_no_edit(start, protocol):
@@ -86,7 +87,7 @@ async def test_commands_and_branches_are_played(start, protocol):
     del agent.history[max(at for at, one in enumerate(agent.history) if one.role == "user") :]
     agent.say("Another way.")
     await rig.work(agent, 2)
-    outcome = await played(rig.tree(), pruning={"mode": "manual"})
+    outcome = played(rig.tree(), pruning={"mode": "manual"})
     assert outcome.totals.requests == rig.store.conversations()[0].totals.requests
     assert outcome.edits == {"compaction": 1, "prune": 1, "context_edit": 2}
 
@@ -94,7 +95,7 @@ async def test_commands_and_branches_are_played(start, protocol):
 async def test_requests_that_cannot_fit_are_counted(start):
     rig = await start()
     await rig.talk(rig.agent(CHAT), 8)
-    outcome = await played(rig.tree(), 5000, compaction={"enabled": False})
+    outcome = played(rig.tree(), 5000, compaction={"enabled": False})
     assert 0 < outcome.refused < 8 and outcome.largest <= 5000
 
 
@@ -108,6 +109,62 @@ async def test_no_configured_upstream_summarizer_hook_or_store_is_used(start, mo
     async with Provider() as outside:
         summarizer = {"model": "cheap", "base_url": outside.url}
         places = {"upstream": outside.url, "data_dir": str(tmp_path / "none")}
-        outcome = await played(rig.tree(), 9000, summarizer=summarizer, hooks=["spy"], **places)
+        outcome = played(rig.tree(), 9000, summarizer=summarizer, hooks=["spy"], **places)
     assert outcome.edits["compaction"] and outcome.totals.summary_tokens
     assert not (outside.seen or told or (tmp_path / "none").exists())
+
+
+def pi_session(steps, setup_tokens=3000):
+    """A session as pi writes it, with no system prompt and no tools. A step is a call and its result."""
+    said, weight = [{"role": "user", "content": "Tidy the importer."}], 0
+    for number, (name, arguments, result) in enumerate([*steps, ("", {}, "")]):
+        call = {"type": "toolCall", "id": f"c{number}", "name": name, "arguments": arguments}
+        content = [call] if name else [{"type": "text", "text": "Done."}]
+        usage = {"input": setup_tokens + weight // 4, "output": 20, "cacheRead": 0, "cacheWrite": 0}
+        said.append(
+            {"role": "assistant", "content": content, "api": "openai-completions", "model": "m", "usage": usage}
+        )
+        if name:
+            said.append(
+                {"role": "toolResult", "toolCallId": f"c{number}", "content": [{"type": "text", "text": result}]}
+            )
+        weight += len(result) + 60
+    records = [
+        {"type": "message", "id": f"r{at}", "parentId": f"r{at - 1}" if at else None, "message": one}
+        for at, one in enumerate(said)
+    ]
+    return tree_in(lines_of([{"type": "session", "version": 3, "id": "a"}, *records]))
+
+
+def reads(count):
+    return [("read", {"path": f"file_{number}.py"}, prose(4000)) for number in range(count)]
+
+
+@pytest.mark.parametrize(("mode", "prunes"), [("agentic-auto", 2), ("on-context-tag", 1)])
+def test_the_model_drives_its_modes_in_a_session_that_declares_no_tools(mode, prunes):
+    assert played(pi_session(reads(24)), pruning={"mode": mode}).edits["prune"] == prunes
+
+
+def test_a_setup_that_the_session_lacks_is_made_up_from_its_usage():
+    tree = pi_session(reads(12), 20_000)
+    logged = sum(reply.view_tokens for reply in tree.replies.values())
+    assert unproxied(Script(tree)).totals.input == pytest.approx(logged, rel=0.01)
+
+
+EDITS = {
+    "pi": lambda line: ("edit", {"path": "file_0.py", "edits": [{"oldText": line, "newText": "new"}]}),
+    "Claude Code": lambda line: ("Edit", {"file_path": "file_0.py", "old_string": line, "new_string": "new"}),
+    "a patch": lambda line: (
+        "apply_patch",
+        {"patchText": f"*** Begin Patch\n*** Update File: file_0.py\n-{line}\n+new"},
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_an_edit_whose_lines_have_left_the_view_is_billed_a_read(edit):
+    steps = reads(6)
+    old, recent = (step[2].splitlines()[3] for step in (steps[0], steps[-1]))
+    tree = pi_session([*steps, (*edit(recent), "Done."), (*edit(old), "Done."), (*edit("never seen at all"), "No.")])
+    kept, pruned = (played(tree, pruning={"mode": mode}) for mode in ("off", "every-turn"))
+    assert [(one.file_edits, one.rereads, one.totals.requests) for one in (kept, pruned)] == [(3, 0, 10), (3, 1, 11)]
