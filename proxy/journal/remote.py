@@ -38,11 +38,15 @@ class Arrival(Struct, frozen=True):
 
 
 class _Item(Struct, frozen=True, gc=False):
-    raw: bytes  # empty when the log never saw it
+    raw: bytes
     at_provider: bool
 
 
-_UNSEEN = _Item(b"", True)
+class _Spelled(Struct, frozen=True):
+    messages: list[Message]  # as the client sent them
+    raws: list[bytes]  # the same, with items in place of references
+    at_provider: bool = True  # the provider has all of those items
+    oldest: str = ""  # the id of the first
 
 
 class Remote:
@@ -50,8 +54,8 @@ class Remote:
         self._store, self._credentials, self.ids = store, credentials, Ids(store)
         self._turns: Lru[str, dict[str, Turn]] = Lru(64 << 20)  # by conversation and reply
         self._logs: Lru[str, Turns] = Lru(64 << 20)  # by conversation, for what another process answered
-        self._items: Lru[tuple[str, str], _Item] = Lru(32 << 20)  # by root and id
-        self._references: Lru[bytes, str] = Lru(8 << 20)  # the id in each, which saves parsing it with every request
+        self._items: Lru[tuple[str, str], _Item] = Lru(16 << 20)  # of recent replies, by root and id
+        self._spelled: Lru[int, _Spelled] = Lru(64 << 20)  # by the first message's object, which the intake reuses
 
     async def read(
         self, intakes: Intakes, caller: Caller, body: bytes, limits: Limits, reserve: Callable[[int], None]
@@ -70,18 +74,18 @@ class Remote:
             if not (intake.request.refers_away or keeper.parent(fields)):
                 return Arrival(intake)
 
-        raws, at_provider = await self._spelled_out(caller, messages)
+        spelled = await self._spelled_out(caller, messages, intake.request.reused if intake else 0)
+        raws, at_provider = spelled.raws, spelled.at_provider
         if earlier := await self._earlier(caller, keeper.parent(fields)):
             pointer, turn = earlier
             fields, raws = keeper.unlinked(fields, turn.setup) | pointer.unseen, turn.messages + raws
             at_provider = at_provider and pointer.at_provider
             if intake:
                 intakes.discard(intake)  # no later request will repeat it
-        elif intake and raws == [message.raw for message in messages]:
+        elif intake and not spelled.oldest:
             return Arrival(intake)
         reserve(sum(map(len, raws)))
-        opening, closing = frame_of(protocol, fields)
-        whole = b"".join((opening, b",".join(raws), closing))
+        whole = _framed(frame_of(protocol, fields), raws)
         intake = await intakes.read(caller, whole, limits)
         if earlier and earlier[0].unseen and not earlier[0].at_provider:
             take_over(intake)
@@ -102,7 +106,7 @@ class Remote:
         self._turns.put(conversation, dict(turns), 2 * len(request.body))
         items = keeper.items([one.raw for one in output])
         for item_id, raw in items.items():
-            self._keep(root, item_id, _Item(raw, at_provider))
+            self._items.put((root, item_id), _Item(raw, at_provider), len(item_id) + len(raw) + _ITEM_CHARGE)
         pointer = Pointer(conversation, reply.id, at_provider, unseen)
         accepted = await self._credentials.accepted(place.caller)
         await self.ids.add([name_of(root, one) for one in (*names, *items)], pointer, accepted=accepted)
@@ -116,42 +120,43 @@ class Remote:
         log = await self._log(caller.protocol, pointer)
         return (pointer, log.turn(pointer.reply)) if log else None
 
-    async def _spelled_out(self, caller: Caller, messages: Sequence[Message]) -> tuple[list[bytes], bool]:
-        """Put each item that the log has in place of its reference. Also say whether the provider has them all."""
-        root, refers_away = caller.root, caller.protocol.refers_away
-        wanted = {at: self._id_in(caller.protocol, one) for at, one in enumerate(messages) if refers_away(one)}
-        items = {item_id: self._items.get((root, item_id)) for item_id in wanted.values()}
-        oldest = next((item_id for item_id, item in items.items() if item and item.raw), None)
-        if oldest and not await self.ids.find([name_of(root, oldest)]) and not self._store.fault:
-            items = dict.fromkeys(items)  # its conversation has been forgotten
-        if missing := [item_id for item_id, item in items.items() if item is None]:
-            items |= await self._load_items(caller, missing)
-        raws, at_provider = [message.raw for message in messages], True
+    async def _spelled_out(self, caller: Caller, messages: list[Message], reused: int) -> _Spelled:
+        """Put each item that the log has in place of its reference. The first `reused` were in an earlier request."""
+        known = self._spelled.pop(id(messages[0])) if reused else None
+        if not (known and len(known.messages) >= reused and known.messages[reused - 1] is messages[reused - 1]):
+            known, reused = _Spelled([], []), 0
+        keeper, refers_away = keeping(caller.protocol), caller.protocol.refers_away
+        wanted = {
+            at: keeper.referenced(one.raw) for at, one in enumerate(messages[reused:], reused) if refers_away(one)
+        }
+        items = {item_id: self._items.get((caller.root, item_id)) for item_id in wanted.values()}
+        oldest = known.oldest or next((item_id for item_id, item in items.items() if item), "")
+        if oldest and await self._is_forgotten(caller.root, oldest):
+            if reused:
+                return await self._spelled_out(caller, messages, 0)
+            items = dict.fromkeys(items)
+        items |= await self._load_items(caller, [item_id for item_id, item in items.items() if not item])
+        raws, at_provider = known.raws[:reused] + [one.raw for one in messages[reused:]], known.at_provider
+        oldest = known.oldest
         for at, item_id in wanted.items():
-            item = items[item_id] or _UNSEEN
-            raws[at], at_provider = item.raw or raws[at], at_provider and item.at_provider
-        return raws, at_provider
+            if item := items[item_id]:
+                raws[at], at_provider, oldest = item.raw, at_provider and item.at_provider, oldest or item_id
+        spelled = _Spelled(messages, raws, at_provider, oldest)
+        if (wanted or reused) and (all(items.values()) or not self._store.fault):
+            self._spelled.put(id(messages[0]), spelled, 2 * sum(map(len, raws)))
+        return spelled
 
-    def _id_in(self, protocol: Protocol, reference: Message) -> str:
-        if (item_id := self._references.get(reference.raw)) is None:
-            item_id = keeping(protocol).referenced(reference.raw)
-            self._references.put(reference.raw, item_id, 2 * len(reference.raw) + _ITEM_CHARGE)
-        return item_id
+    async def _is_forgotten(self, root: str, item_id: str) -> bool:
+        return not await self.ids.find([name_of(root, item_id)]) and not self._store.fault
 
     async def _load_items(self, caller: Caller, ids: Sequence[str]) -> dict[str, _Item]:
         names = {name_of(caller.root, item_id): item_id for item_id in ids}
-        found = dict.fromkeys(ids, _UNSEEN)
-        for name, pointer in (await self.ids.find(list(names))).items():
-            if log := await self._log(caller.protocol, pointer):
-                raw = keeping(caller.protocol).items(log.outputs.get(pointer.reply, ())).get(names[name], b"")
+        found = {}
+        for name, pointer in (await self.ids.find(list(names))).items() if names else ():
+            log = await self._log(caller.protocol, pointer)
+            if log and (raw := keeping(caller.protocol).items(log.outputs.get(pointer.reply, ())).get(names[name])):
                 found[names[name]] = _Item(raw, pointer.at_provider)
-        for item_id, item in found.items():
-            if item.raw or not self._store.fault:
-                self._keep(caller.root, item_id, item)
         return found
-
-    def _keep(self, root: str, item_id: str, item: _Item) -> None:
-        self._items.put((root, item_id), item, len(item_id) + len(item.raw) + _ITEM_CHARGE)
 
     async def _log(self, protocol: Protocol, pointer: Pointer) -> Turns | None:
         """Return the conversation, read as far as this reply. Only what is new is read."""
@@ -182,6 +187,14 @@ def take_over(intake: Intake) -> bool:
         return False
     intake.request = replace(request, envelope=replace(request.envelope, remote=""))
     return True
+
+
+def _framed(frame: tuple[bytes, bytes], raws: list[bytes]) -> bytes:
+    """Join a body, copying its history only once."""
+    pieces = raws.copy() or [b""]
+    pieces[0] = frame[0] + pieces[0]
+    pieces[-1] += frame[1]
+    return b",".join(pieces)
 
 
 def _continuation(protocol: Protocol, body: bytes, limits: Limits) -> tuple[Json, list[Message]]:

@@ -21,12 +21,11 @@ from proxy.protocols.protocol import Envelope, Protocol
 from proxy.protocols.request import Unmanageable, history_start, parse
 from proxy.protocols.wire import Json, dumps, loads
 from proxy.simulation.cache import PromptCache, Rules
+from proxy.simulation.filler import SUMMARY_LINE as SUMMARY_LINE
+from proxy.simulation.filler import filler
 from proxy.simulation.memory import Memory, UnknownThread
 from proxy.simulation.quirks import REASONED, objections
 from proxy.simulation.rules import Invalid, blocks, check
-
-_HEADINGS = ("Goal", "Constraints & Preferences", "Progress", "Key Decisions", "Next Steps", "Critical Context")
-SUMMARY_LINE = "- A simulated summary: no model wrote this line."
 
 
 @dataclass(frozen=True)
@@ -82,11 +81,7 @@ Rule = Callable[[Seen], str | Fail | None]  # a text is the message of a 400
 
 
 def filler_summary(seen: Seen) -> Say:
-    """Return text of a summary's usual size that holds no fact, so that what stays in view is the proxy's doing."""
-    tokens = min(150 if seen.purpose == "prune" else 1400, seen.tokens // 8, (seen.envelope.limit or 4000) * 2 // 3)
-    lines = max(1, tokens * 3 // len(SUMMARY_LINE) // len(_HEADINGS) - 1)
-    headings = _HEADINGS if tokens > 150 else _HEADINGS[:1]
-    return Say("\n".join(f"## {heading}\n" + "\n".join([SUMMARY_LINE] * lines) for heading in headings))
+    return Say(filler(seen.purpose, seen.tokens, seen.envelope.limit))
 
 
 def _as_declared(body: Json, seen: Seen) -> None:
