@@ -6,6 +6,7 @@ before and not modified since. A test that is run again is no repeat: its result
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
 from msgspec import Struct
 
@@ -17,7 +18,9 @@ from proxy.protocols.message import Part, message_of
 
 _LEAST_WEIGHT = 200  # a shorter result is an acknowledgement or a status: nobody calls again to see it
 _SPAN = 32  # depths that a search passes over at once
+_MOST_COMPARED = 256  # earlier calls; it bounds the work where one file is read in very many pieces
 _SAMPLE = 160  # characters from the middle of a read, by which it is found in another
+_Files = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 class Repeat(Struct, frozen=True, gc=False):
@@ -56,7 +59,20 @@ def _calls(history: History, start: int, stop: int) -> Iterator[_Call]:
     for index in range(start, stop):
         for part in history.messages[index].parts:
             if part.kind == "call":
-                yield _Call(index, part, *files_touched([message_of(b"", "assistant", [part])]))
+                yield _Call(index, part, *files_of(part))
+
+
+def files_of(call: Part) -> _Files:
+    """Return the files that a call reads, and those that it modifies."""
+    memo = _files_memo(call.key)
+    if not memo:
+        memo.append(files_touched([message_of(b"", "assistant", [call])]))
+    return memo[0]
+
+
+@lru_cache(8192)  # by key, so that no call's arguments are kept alive
+def _files_memo(call_key: str) -> list[_Files]:
+    return []
 
 
 def _result_of(history: History, call: _Call) -> tuple[int, Part] | None:
@@ -77,8 +93,8 @@ def _last_shown(history: History, call: _Call, result: Part) -> tuple[int, Part]
     """Return the latest earlier result that told the model the same, and its depth."""
     middle = max(0, len(result.text) - _SAMPLE) // 2
     sample = result.text[middle : middle + _SAMPLE]
-    for earlier in _related(history, call):
-        if set(call.read) & set(earlier.modified):
+    for earlier in islice(_related(history, call), _MOST_COMPARED):
+        if any(path in earlier.modified for path in call.read):
             return None
         same_call, same_file = earlier.part.key == call.part.key, bool(call.read) and earlier.read == call.read
         if not (same_call or same_file) or not (answered := _result_of(history, earlier)):
@@ -93,15 +109,16 @@ def _last_shown(history: History, call: _Call, result: Part) -> tuple[int, Part]
 def _related(history: History, call: _Call) -> Iterator[_Call]:
     """Yield earlier calls, the latest first, passing over the spans that have neither this call nor its file."""
     subjects = {call.part.key, *call.read}
-    for first in range(history.depths[call.index] // _SPAN * _SPAN, -1, -_SPAN):
-        start, stop = history.start(first), min(history.start(first + _SPAN), call.index)
-        if stop == call.index or not subjects.isdisjoint(_subjects(history, first)):
-            yield from reversed(list(_calls(history, start, stop)))
+    own = history.depths[call.index] // _SPAN * _SPAN
+    yield from reversed(list(_calls(history, history.start(own), call.index)))
+    for first in range(own - _SPAN, -1, -_SPAN):
+        if not subjects.isdisjoint(_subjects(history, first)):
+            yield from reversed(list(_calls(history, history.start(first), history.start(first + _SPAN))))
 
 
 def _subjects(history: History, first: int) -> frozenset[str]:
     """Return the keys of a whole span's calls, and the files that they touch."""
-    memo = _memo(history.ids[first + _SPAN - 1])
+    memo = _span_memo(history.ids[first + _SPAN - 1])
     if not memo:
         calls = _calls(history, history.start(first), history.start(first + _SPAN))
         memo.append(frozenset(name for call in calls for name in (call.part.key, *call.read, *call.modified)))
@@ -109,7 +126,7 @@ def _subjects(history: History, first: int) -> frozenset[str]:
 
 
 @lru_cache(8192)
-def _memo(last_id: str) -> list[frozenset[str]]:
+def _span_memo(last_id: str) -> list[frozenset[str]]:
     """A message's id stands for all before it, so what is worked out for a span holds in every later request."""
     return []
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from proxy.context.files import files_touched
+from proxy.context.repeats import files_of
 from proxy.context.view import View
-from proxy.protocols.message import Message, Part, call_part, message_of
+from proxy.protocols.message import Message, Part, call_part
 from proxy.protocols.wire import json_object
 
 _REPLACED_KEYS = frozenset({"oldText", "oldString", "old_string", "old_str"})
@@ -56,7 +56,7 @@ def reread_for(view: View, edit: Part) -> Reread | None:
 
 
 def _modified_by(call: Part) -> tuple[str, ...]:
-    return files_touched([message_of(b"", "assistant", [call])])[1]
+    return files_of(call)[1]
 
 
 def _source_of(line: str, messages: Sequence[Message]) -> tuple[int, Part] | None:
