@@ -101,7 +101,7 @@ class Remote:
         unseen = keeper.link(envelope.fields)
         at_provider = (bool(unseen) and bool(envelope.remote)) or (reply.attempts > 0 and not reply.edit)
         history = [keeper.settled(one.raw) if one.marks else one.raw for one in request.messages]
-        turn = Turn(history + [one.raw for one in output if one.parts], envelope.setup)
+        turn = Turn(history + keeper.resendable(output), envelope.setup)
         turns = [*(self._turns.get(conversation) or {}).items(), (reply.id, turn)][-_KEPT_TURNS:]
         self._turns.put(conversation, dict(turns), 2 * len(request.body))
         items = keeper.items([one.raw for one in output])

@@ -75,6 +75,6 @@ class Turns:
         while at is not None:
             pieces.append(self._links[at].messages)
             at = self._links[at].earlier
-        said = [raw for raw in self.outputs.get(reply, ()) if protocol.describe(loads(raw), raw).parts]
+        said = keeping(protocol).resendable([protocol.describe(loads(raw), raw) for raw in self.outputs.get(reply, ())])
         history = [raw for piece in reversed(pieces) for raw in piece]
         return Turn([self._settled(message.raw) for message in lead] + history + said, setup)

@@ -53,6 +53,10 @@ class Keeping:
         """Return the ids by which a later request may continue from this reply."""
         return []
 
+    def resendable(self, output: Sequence[Message]) -> list[bytes]:
+        """Return a reply less what the provider takes in a history that it holds, but not in one that it is sent."""
+        return [message.raw for message in output if message.parts]
+
     def items(self, output: Sequence[bytes]) -> dict[str, bytes]:
         """Return a reply's items, by the ids that a later history may hold in their place."""
         return {}
@@ -93,11 +97,17 @@ class _Responses(Keeping):
             return []
         return [name for name in (reply_id, _conversation(fields)) if name]
 
+    def resendable(self, output: Sequence[Message]) -> list[bytes]:
+        kept = list(output)
+        while kept and kept[-1].of("thinking"):  # the reply was cut off, and reasoning needs an item after it
+            kept.pop()
+        return [message.raw for message in kept]
+
     def items(self, output: Sequence[bytes]) -> dict[str, bytes]:
         return {name: raw for raw in output if (name := _text(loads(raw).get("id")))}
 
     def referenced(self, raw: bytes) -> str:
-        return _text(loads(raw)["id"])
+        return _text(loads(raw).get("id"))
 
     def obstacle(self, fields: Json) -> Obstacle:
         if fields.get("conversation"):

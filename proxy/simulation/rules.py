@@ -13,14 +13,14 @@ class Invalid(Exception):
     """A request that a real provider would refuse with a 400."""
 
 
-def blocks(envelope: Envelope, messages: Sequence[Message]) -> list[tuple[bytes, int, bool]]:
-    """Return the prompt piece by piece: what it says, its weight, and whether a cache marker ends there."""
+def blocks(envelope: Envelope, messages: Sequence[Message]) -> list[tuple[bytes, int]]:
+    """Return the prompt piece by piece: what it says, and its weight."""
     setup = dumps(_unmarked(envelope.setup), sort=True)
-    found = [(setup, envelope.weight, bool(envelope.marks))]
+    found = [(setup, envelope.weight)]
     for message in messages:
         for part in message.parts:
             said = utf8(f"{part.kind}\0{part.call_id}\0{_said(part)}")
-            found.append((said, part.weight, bool(message.marks) and part is message.parts[-1]))
+            found.append((said, part.weight))
     return found
 
 
@@ -89,7 +89,7 @@ def _check_signatures(envelope: Envelope, messages: Sequence[Message], *, enforc
     """A signature covers all before it but thinking, and names the one before, so that none can go from the middle."""
     digest, previous = sha256(), ""
     parts = [None, *(part for message in messages for part in message.parts)]
-    for (said, _, _), part in zip(blocks(envelope, messages), parts, strict=True):
+    for (said, _), part in zip(blocks(envelope, messages), parts, strict=True):
         if part is None or part.kind != "thinking":
             digest.update(said)
         elif enforce:
