@@ -18,6 +18,11 @@ class Facts:
         rows = self._database.query("SELECT value FROM facts WHERE name = ? AND expires > ?", (name, time.time()))
         return bytes(rows[0][0]) if rows else None
 
+    def starting(self, prefix: str) -> dict[str, bytes]:
+        """Return the facts whose names start so. It reads them all, so it is not for a request's path."""
+        statement = "SELECT name, value FROM facts WHERE SUBSTR(name, 1, LENGTH(?)) = ? AND expires > ?"
+        return {name: bytes(value) for name, value in self._database.query(statement, (prefix, prefix, time.time()))}
+
     def put(self, name: str, value: bytes, seconds: float, conversation: str = "") -> None:
         """Set a fact. One that names a conversation is forgotten with it."""
         self._database.query(_PUT, (name, value, time.time() + seconds, conversation))

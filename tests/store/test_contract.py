@@ -211,6 +211,12 @@ def test_a_fact_expires(store):
     assert store.database.query("SELECT name FROM facts") == [("long",)]
 
 
+def test_facts_are_found_by_the_exact_start_of_their_names(store):
+    for name, seconds in [("a_:1", 60), ("a_:2", -1), ("A_:3", 60), ("ab:4", 60)]:
+        store.facts.put(name, b"1", seconds)
+    assert store.facts.starting("a_:") == {"a_:1": b"1"}
+
+
 def test_a_lease_has_one_holder(store):
     store.facts.put("lease", b"expired", -1)
     won = at_once(6, lambda number: store.facts.swap("lease", None, b"%d" % number, 60, "c1"))
