@@ -8,12 +8,13 @@ from proxy.context.prices import Prices, Tier
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.usage import Usage
 from proxy.protocols.wire import dumps, loads
+from proxy.simulation.memory import Memory
 from proxy.simulation.provider import Provider, Say
 from proxy.upstream.catalogue import Listing
 from tests.reports.operating import tailfold
 from tests.rig import prose
 
-CHAT, MESSAGES = PROTOCOLS["chat"], PROTOCOLS["messages"]
+CHAT, MESSAGES, RESPONSES = (PROTOCOLS[name] for name in ("chat", "messages", "responses"))
 LONG_SYSTEM = prose(9000)
 
 
@@ -112,3 +113,21 @@ async def test_the_history_does_not_jump_when_the_view_takes_more_tokens_a_byte(
     sizes = [reply.history_tokens for reply in rig.tree().replies.values()]
     assert rig.edits("prune")
     assert [two - one for one, two in pairwise(sizes[1:])] == pytest.approx([sizes[2] - sizes[1]] * 13, rel=0.1)
+
+
+async def test_a_client_that_leaves_its_history_with_the_provider(start):
+    rig = await start(window=14_000, memory=Memory())
+    agent, whole, previous = rig.agent(RESPONSES, stream=False), [], {}
+    for _ in range(30):
+        whole.append(agent.body())
+        fields = loads(whole[-1])
+        fields |= {"input": fields["input"][-1:], **previous}
+        rig.provider.queue[:] = [Say(prose(1500))]
+        reply = RESPONSES.reply(loads((await agent.post(dumps(fields)))[1]))
+        agent.history += reply.messages
+        agent.say(prose(1500))
+        previous = {"previous_response_id": reply.body["id"]}
+    twice = Twice(rig, agent)
+    answers = [message.parts for message in agent.history if message.role == "assistant"]
+    twice.sent = [(body, 0, parts) for body, parts in zip(whole, answers, strict=True)]
+    await twice.assert_honest()
