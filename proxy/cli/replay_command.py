@@ -24,7 +24,7 @@ from proxy.simulation.replay_script import Script
 
 _NO_PROXY = "no proxy"
 _LONG = 5.0  # seconds
-_MILLIONS_FROM = 10_000_000  # tokens; so that the table fits 80 columns
+_MILLION = 1_000_000
 _SHRINKS = ("fold", "prune", "compaction")
 _RULES = {
     "agentic-auto": f"the model prunes after every {CALLS_PER_PRUNE} tool calls",
@@ -124,7 +124,8 @@ def _figures(outcome: Outcome, base: Outcome, *, priced: bool) -> Json:
 
 
 def _short(tokens: float) -> str:
-    return f"{tokens / 1e6:,.1f}M" if tokens >= _MILLIONS_FROM else f"{tokens:,.0f}"
+    """Keep the table within 80 columns."""
+    return f"{tokens / _MILLION:,.2f}M" if tokens >= _MILLION else f"{tokens:,.0f}"
 
 
 def _print(result: Json, *, priced: bool) -> None:
