@@ -36,7 +36,6 @@ from proxy.upstream.vocabulary import counter
 
 async def open_editor(runtime: Runtime, caller: Caller, intake: Intake) -> "Editor":
     """Find a request's place in the log, its view, and what is known of its model."""
-    await runtime.credentials.follow_session(caller, intake)
     place = await runtime.journal.find(caller, intake)
     model = await runtime.models.get(caller, place.model)
     await runtime.models.discover(caller, place.model, model, len(intake.request.body))

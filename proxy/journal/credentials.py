@@ -1,20 +1,14 @@
 """Which credentials the upstream has accepted, and which sessions they have carried. Only hashes are kept."""
 
 import time
-from contextlib import suppress
 
-from proxy.context.layout import Layout
-from proxy.context.view import View
-from proxy.journal.intake import Intake
-from proxy.log.history import History, identify
 from proxy.lru import Lru
-from proxy.store import StoreError
 from proxy.store.async_store import AsyncStore
-from proxy.tasks import offload
 from proxy.upstream.caller import Caller
 
 _REMEMBERED = 30 * 86_400.0  # seconds
 _RENEWED = 3600.0
+_TOLD_AGAIN = 10.0  # after a write that failed
 _ROOTS = 8  # that one session may have used
 
 
@@ -22,6 +16,7 @@ class Credentials:
     def __init__(self, store: AsyncStore) -> None:
         self._store = store
         self._accepted: Lru[str, float] = Lru(2 << 20)  # by scope: when the store was last told
+        self._lapsed: Lru[str, bool] = Lru(1 << 20)  # by scope
         self._sessions: Lru[tuple[str, str], bool] = Lru(1 << 20)
 
     async def accepted(self, caller: Caller) -> bool:
@@ -39,13 +34,20 @@ class Credentials:
         told, now = self._accepted.get(caller.scope), time.monotonic()
         if told is None or now - told >= _RENEWED:
             self._accepted.put(caller.scope, now)
-            if not await self._store.tell(f"accepted:{caller.scope}", b"1", _REMEMBERED):
-                self._accepted.put(caller.scope, now - _RENEWED + 10)
+            stored = await self._store.tell(f"accepted:{caller.scope}", b"1", _REMEMBERED)
+            if not stored:
+                self._accepted.put(caller.scope, now - _RENEWED + _TOLD_AGAIN)
 
     async def refuse(self, caller: Caller) -> None:
         if await self.accepted(caller):
             await self._store.tell(f"accepted:{caller.scope}", b"", 0)
             self._accepted.pop(caller.scope)
+            self._lapsed.put(caller.scope, True)
+
+    async def may_log(self, caller: Caller) -> bool:
+        """Return whether to write for this caller. The refusal that ended a credential's acceptance is logged too."""
+        lapsed = self._lapsed.pop(caller.scope)
+        return lapsed or await self.accepted(caller)
 
     async def note_session(self, caller: Caller, root: str) -> None:
         if caller.session and not self._sessions.get((caller.session, root)):
@@ -53,23 +55,9 @@ class Credentials:
             told = await self._store.tell(self._name(caller), " ".join(list(roots)[:_ROOTS]).encode(), _REMEMBERED)
             self._sessions.put((caller.session, root), told)
 
-    async def follow_session(self, caller: Caller, intake: Intake) -> None:
-        """Move a history to the root of an earlier credential of its session, if it was logged further there."""
-        own = intake.history
-        if not caller.session or intake.request.reused or not any(one.role == "assistant" for one in own.messages):
-            return
-        others = [root for root in await self._roots(caller) if root != own.root]
-        size = 200 * len(own.messages) * len(others)
-        candidates = [own, *await offload(size, lambda: [identify(root, own.messages) for root in others])]
-        reached = [await self._reach(history) for history in candidates] if others else [0]
-        if (best := candidates[reached.index(max(reached))]) is not own:
-            intake.history, intake.view = best, View(best, Layout(), [])
-
-    async def _reach(self, history: History) -> int:
-        with suppress(StoreError):
-            if marks := await self._store.call(lambda store: store.marks(history.ids), much=len(history.ids) > 2000):
-                return marks[0].record.depth
-        return -1
+    async def other_roots(self, caller: Caller) -> list[str]:
+        """Return the roots of the other credentials that the caller's session has used, the newest first."""
+        return [root for root in await self._roots(caller) if root != caller.root] if caller.session else []
 
     async def _roots(self, caller: Caller) -> list[str]:
         return (await self._store.fact(self._name(caller)) or b"").decode().split()

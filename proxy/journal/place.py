@@ -16,6 +16,7 @@ class Unsaved(Struct, frozen=True):
     """A reply or an edit that the store does not have yet."""
 
     record: Edit | ReplyRecord
+    path: Sequence[Entry]  # the messages since the record before it
     entries: Sequence[Entry]
 
 
@@ -28,6 +29,15 @@ class State(Struct, frozen=True):
     logged: int = 0  # how many of its messages the store has
     unsaved: tuple[Unsaved, ...] = ()
     size: int = 0  # bytes of the edits
+
+    @property
+    def held(self) -> int:
+        """Return how many of its messages are in the store, or wait for it."""
+        return max(self.logged, self.unsaved[-1].record.depth + 1) if self.unsaved else self.logged
+
+    @property
+    def unsaved_bytes(self) -> int:
+        return sum([len(entry.data) for one in self.unsaved for entry in (*one.path, *one.entries)])
 
     @property
     def last_directive(self) -> str:
@@ -49,7 +59,7 @@ class Place(Struct, frozen=True):
 
     @property
     def history(self) -> History:
-        return self.intake.history
+        return self.view.history
 
     @property
     def model(self) -> str:

@@ -2,28 +2,55 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
 from proxy.log.entries import Entry
 from proxy.protocols.message import Message
 from proxy.protocols.protocol import without_credentials
-from proxy.protocols.wire import Json, dumps, fingerprint, storable, utf8
+from proxy.protocols.wire import Json, dumps, fingerprint, loads, storable, utf8
 
 SHARED_FROM = 200  # bytes; a smaller body takes less room than a reference to it
+_WEIGHT = attrgetter("weight")
+_SETUP_ID_LENGTH = 16
+_TITLE_MESSAGES, _TITLE_SOURCE, _TITLE_LENGTH = 12, 400, 120  # the latter two in characters
 
 
 def digest(*pieces: str) -> str:
     return fingerprint(utf8("\0".join(pieces)))
 
 
+class Changes(Struct, frozen=True, omit_defaults=True):
+    """The data of an alignment's entry. Its encoding is part of the store's format."""
+
+    dropped: tuple[int, ...] = ()  # depths that the request before still sent
+    restated: tuple[int, ...] = ()  # depths in the opening that the client keeps writing anew, with the time in them
+
+
+class Alignment(Struct, frozen=True):
+    """How a history differs from that of the request before it, other than by growing."""
+
+    follows: str  # the reply to that request
+    changes: Changes
+    revised: tuple[int, ...] = ()  # depths that are now in other words
+    repeated: int = 0  # the weight of the messages before the first difference
+
+
 class History(Struct, frozen=True):
+    """`ids` is the whole path. If the history is aligned, `messages` may lack some of it, and `depths` then skips."""
+
     root: str
     messages: list[Message]
     depths: list[int]  # one for each of `messages`
     ids: list[str]  # one for each depth
     weight: int
     lead: int  # how many system messages open it
+    alignment: Alignment | None = None  # None when the path is just these messages
+
+    @property
+    def restated(self) -> tuple[int, ...]:
+        return self.alignment.changes.restated if self.alignment else ()
 
     @property
     def tip(self) -> str:
@@ -64,36 +91,44 @@ class History(Struct, frozen=True):
 
 
 def identify(root: str, messages: list[Message], earlier: History | None = None, reused: int = 0) -> History:
-    """Name each message by its parent and its normal form. The first `reused` are those of `earlier`."""
-    depths: list[int] = []
-    ids: list[str] = []
-    weight = 0
-    if earlier and reused:
-        depths = earlier.depths[:reused]
-        ids = earlier.ids[: depths[-1] + bool(messages[reused - 1].normal)]
-        weight = earlier.weight - sum([message.weight for message in earlier.messages[reused:]])
+    """Name each message by its parent and its normal form. The first `reused` have the normal forms of `earlier`'s."""
+    if not (earlier and reused):
+        return continued(root, messages, [], [])
+    depths = earlier.depths[:reused]
+    return continued(root, messages, depths, earlier.ids[: depths[-1] + bool(messages[reused - 1].normal)])
+
+
+def continued(
+    root: str, messages: list[Message], depths: list[int], ids: list[str], alignment: Alignment | None = None
+) -> History:
+    """Put the messages that have no depth yet at the end of a path. It takes both lists over."""
     parent = ids[-1] if ids else root
     for message in messages[len(depths) :]:
         depths.append(len(ids))
-        weight += message.weight
         if message.normal:
             parent = fingerprint((parent + message.normal).encode())
             ids.append(parent)
+    return History(root, messages, depths, ids, sum(map(_WEIGHT, messages)), lead_of(messages), alignment)
+
+
+def lead_of(messages: Sequence[Message]) -> int:
     lead = 0
     while lead < len(messages) and messages[lead].role == "system" and not messages[lead].normal:
         lead += 1
-    return History(root, messages, depths, ids, weight, lead)
+    return lead
 
 
 def body_key(root: str, message: Message) -> str:
-    """Return the key under which a body is stored once. A reply and its echo differ only in form, and share it."""
+    """Return the key under which a body is stored once: a hash of all that it holds.
+
+    A client spells a reply in its own way when it sends it back. So that the two share one body, the key of what
+    the model wrote leaves out the JSON's spacing, escapes and order of keys, and holds for one credential only.
+    """
     if len(message.raw) < SHARED_FROM:
         return ""
     if message.role != "assistant":
         return fingerprint(message.raw)
-    return digest(
-        root, *[f"{part.key}{part.call_id}{part.weight}{'' if part.key else part.text}" for part in message.parts]
-    )
+    return fingerprint(root.encode() + dumps(loads(message.raw), sort=True))
 
 
 def message_entries(history: History, logged: int, reply_id: str, time: float) -> Iterator[Entry]:
@@ -101,11 +136,20 @@ def message_entries(history: History, logged: int, reply_id: str, time: float) -
     ids, root = history.ids, history.root
     for index in range(history.start(logged), len(history.messages)):
         message, depth = history.messages[index], history.depths[index]
-        key = body_key(root, message)
+        owner = ids[depth] if depth < len(ids) else reply_id
         if message.normal:
-            yield Entry("message", ids[depth], ids[depth - 1] if depth else "", time, message.raw, key)
-        elif owner := ids[depth] if depth < len(ids) else reply_id:
-            yield Entry("aside", owner, "", time, message.raw, key)
+            yield Entry("message", owner, ids[depth - 1] if depth else "", time, message.raw, body_key(root, message))
+        elif owner:
+            yield Entry("aside", owner, "", time, message.raw, body_key(root, message))
+
+
+def alignment_entries(history: History, reply_id: str, time: float) -> Iterator[Entry]:
+    """Yield what it takes to rebuild an aligned history as it was sent."""
+    if alignment := history.alignment:
+        yield Entry("alignment", reply_id, alignment.follows, time, dumps(alignment.changes))
+        for depth in alignment.revised:
+            message = history.at(depth)
+            yield Entry("revision", reply_id, history.ids[depth], time, message.raw, body_key(history.root, message))
 
 
 class Setup(Struct, frozen=True):
@@ -128,11 +172,12 @@ def setup_of(fields: Json, lead: Sequence[Message]) -> Setup:
         value = without_credentials(value) if name == "tools" else value
         named += [(f"{name}[]", dumps(block)) for block in value] if in_blocks else [(name, dumps(value))]
     pieces = [(name, data, fingerprint(data)) for name, data in named]
-    return Setup(digest(*[name + key for name, _, key in pieces])[:16], pieces)
+    return Setup(digest(*[name + key for name, _, key in pieces])[:_SETUP_ID_LENGTH], pieces)
 
 
 def title_of(history: History) -> str:
     """Return the start of the first thing that the user said, passing over what agents put before it."""
-    said = [words for message in history.messages[:12] if message.role == "user" and (words := message.words.strip())]
+    opening = history.messages[:_TITLE_MESSAGES]
+    said = [words for message in opening if message.role == "user" and (words := message.words.strip())]
     own = next((words for words in said if not words.startswith(("<", "# AGENTS.md"))), said[0] if said else "")
-    return storable(" ".join(own[:400].split()), 120)
+    return storable(" ".join(own[:_TITLE_SOURCE].split()), _TITLE_LENGTH)

@@ -3,7 +3,7 @@
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,11 @@ from proxy.protocols.wire import MISSHAPEN, Json, dumps, loads
 # Stands in for the messages that are already known, and proves that the right array was found.
 _SENTINEL = b'"%s"' % os.urandom(8).hex().encode()
 _SURROGATE = re.compile(rb"\\u[dD]")
+_KNOWN = -1  # in place of a size, where the sentinel stands for messages that have moved
 _SCAN = 1 << 20
+# Keys that nearly every message has. No string holds them, since its quotes are escaped.
+_LANDMARKS = (b'"role"', b'"call_id"')
+_MOST_LANDMARKS, _LANDMARK_REACH = 48, 2 << 20  # what one request may add to a history, in messages and in bytes
 
 
 class Unmanageable(Exception):
@@ -40,6 +44,21 @@ class Request(Struct, frozen=True):
     reused: int  # how many messages are the earlier request's own objects
     refers_away: bool  # one of them stands for content that only the provider has
 
+    def begin(self, index: int) -> int:
+        """Return the offset in the body at which a message begins."""
+        return self.end(index) - len(self.messages[index].raw)
+
+    def end(self, index: int) -> int:
+        return self.start + self.ends[index]
+
+
+class Run(Struct, frozen=True, gc=False):
+    """Messages of an earlier request, by their indexes there, that a later body holds `shift` bytes further on."""
+
+    first: int
+    stop: int
+    shift: int
+
 
 def frame_of(protocol: Protocol, fields: Json) -> tuple[bytes, bytes]:
     """Return the bytes that go before and after the messages in a request with these fields."""
@@ -60,29 +79,88 @@ def history_start(protocol: Protocol, body: bytes) -> int:
 def shared_messages(body: bytes, start: int, earlier: Request) -> int:
     """Return how many of the earlier request's messages open this history, byte for byte."""
     old, ends = memoryview(earlier.body)[earlier.start :], earlier.ends
-    low, high, matched = 0, bisect_right(ends, len(body) - start), 0
+
+    def matches(first: int, stop: int) -> bool:
+        begin = ends[first - 1] if first else 0
+        return body.startswith(old[begin : ends[stop - 1]], start + begin)
+
+    return _longest(bisect_right(ends, len(body) - start), matches)
+
+
+def moved_messages(body: bytes, floor: int, earlier: Request, old_mark: int, new_mark: int) -> Run | None:
+    """Return the earlier request's messages around one of its offsets that this body holds around another.
+
+    None of them begins before `floor`.
+    """
+    old, shift = memoryview(earlier.body), new_mark - old_mark
+    middle = bisect_right(earlier.ends, old_mark - earlier.start)
+
+    def matches(begin: int, end: int) -> bool:
+        return begin + shift >= floor and body.startswith(old[begin:end], begin + shift)
+
+    def matches_before(near: int, far: int) -> bool:
+        return matches(earlier.begin(middle - far), earlier.begin(middle - near))
+
+    def matches_after(near: int, far: int) -> bool:
+        return matches(earlier.end(middle + near), earlier.end(middle + far))
+
+    if not matches(earlier.begin(middle), earlier.end(middle)):
+        return None
+    first = middle - _longest(middle, matches_before)
+    return Run(first, middle + 1 + _longest(len(earlier.ends) - middle - 1, matches_after), shift)
+
+
+def _longest(most: int, matches: Callable[[int, int], bool]) -> int:
+    """Return how many steps match, of at most so many. `matches` is asked only about those not yet known to."""
+    low, high = 0, most
     guess = high - 1  # most often only the last message differs, by a cache marker
     while low < high:
         middle, guess = max(guess, (low + high + 1) // 2), 0
-        if body.startswith(old[matched : ends[middle - 1]], start + matched):
-            low, matched = middle, ends[middle - 1]
+        if matches(low, middle):
+            low = middle
         else:
             high = middle - 1
     return low
 
 
+def landmark(body: bytes, begin: int, end: int) -> int:
+    """Return the offset of the last landmark in this span, or -1. A search finds it again wherever the span moves."""
+    for word in _LANDMARKS:
+        if (found := body.rfind(word, begin, end)) >= 0:
+            return found
+    return -1
+
+
+def landmarks(body: bytes) -> Iterator[int]:
+    """Yield the offsets of the last few landmarks, without parsing."""
+    floor = max(0, len(body) - _LANDMARK_REACH)
+    for word in _LANDMARKS:
+        at = len(body)
+        for _ in range(_MOST_LANDMARKS):
+            at = body.rfind(word, floor, at)
+            if at < 0:
+                break
+            yield at
+
+
 def parse(
-    protocol: Protocol, body: bytes, start: int, limits: Limits, earlier: Request | None = None, reused: int = 0
+    protocol: Protocol,
+    body: bytes,
+    start: int,
+    limits: Limits,
+    earlier: Request | None = None,
+    reused: int = 0,
+    moved: Run | None = None,
 ) -> Request:
-    """Read a request whose first `reused` messages are those of `earlier`."""
+    """Read a request whose first `reused` messages are those of `earlier`, as are those that have `moved`."""
     try:
-        if start and (request := _parse(protocol, body, start, limits, earlier, reused)):
+        if start and (request := _parse(protocol, body, start, limits, earlier, reused, moved)):
             return request
         # The history is a string, or spelled in a way that the search missed: write it first, and plainly.
         check_values(body, limits)
         fields = loads(body)
         plain = dumps({protocol.history_key: None, **fields} | {protocol.history_key: protocol.history(fields)})
-        if request := _parse(protocol, plain, history_start(protocol, plain), limits, None, 0):
+        if request := _parse(protocol, plain, history_start(protocol, plain), limits, None, 0, None):
             return request
     except RecursionError:
         raise _too_deep(limits) from None
@@ -92,38 +170,54 @@ def parse(
 
 
 def _parse(
-    protocol: Protocol, body: bytes, start: int, limits: Limits, earlier: Request | None, reused: int
+    protocol: Protocol, body: bytes, start: int, limits: Limits, earlier: Request | None, reused: int, moved: Run | None
 ) -> Request | None:
+    """Return None if the history does not begin at `start`, or what has moved is not among its messages."""
     ends, messages = (earlier.ends[:reused], earlier.messages[:reused]) if earlier else ([], [])
     at = start + ends[-1] if ends else start
-    rest = b"".join((body[:start], _SENTINEL, b"" if ends else b",", memoryview(body)[at:]))
+    pieces = [memoryview(body)[at:]]
+    if earlier and moved:
+        begin, end = earlier.begin(moved.first) + moved.shift, earlier.end(moved.stop - 1) + moved.shift
+        pieces = [memoryview(body)[at:begin], memoryview(_SENTINEL), memoryview(body)[end:]]
+    rest = b"".join((body[:start], _SENTINEL, b"" if ends else b",", *pieces))
     check_values(rest, limits)
     sizes = _split(protocol, rest)
-    if sizes is None:
+    if sizes is None or (moved and _KNOWN not in sizes):
         return None
-    if len(ends) + len(sizes) > limits.messages:
+    if len(ends) + len(sizes) + (moved.stop - moved.first - 1 if moved else 0) > limits.messages:
         raise OverLimit(f"the request has more than {limits.messages:,} messages (limits.messages)")
+    fresh = []
     for size in sizes:
-        begin = body.index(b"{", at)
-        at = begin + size
-        raw = body[begin:at]
-        item = loads(raw)
-        check_depth(item, raw, limits)
-        messages.append(protocol.describe(item, raw))
-        ends.append(at - start)
+        if earlier and moved and size == _KNOWN:
+            offset = earlier.start + moved.shift - start
+            ends += [end + offset for end in earlier.ends[moved.first : moved.stop]]
+            messages += earlier.messages[moved.first : moved.stop]
+        else:
+            begin = body.index(b"{", at)
+            fresh.append(_message(protocol, body[begin : begin + size], limits))
+            ends.append(begin + size - start)
+            messages.append(fresh[-1])
+        at = start + ends[-1]
     trailer = body[at:]
     if earlier and trailer == earlier.trailer and body[:start] == earlier.body[: earlier.start]:
         envelope = earlier.envelope
     else:
-        shell = body[:start] + trailer
-        fields = loads(shell)
-        check_depth(fields, shell, limits)
-        del fields[protocol.history_key]
-        envelope = protocol.envelope(fields)
-    unchecked = messages[0 if earlier and earlier.refers_away else reused :]
-    return Request(
-        protocol, body, start, ends, trailer, envelope, messages, reused, any(map(protocol.refers_away, unchecked))
-    )
+        envelope = _envelope(protocol, body[:start] + trailer, limits)
+    refers_away = any(map(protocol.refers_away, messages if earlier and earlier.refers_away else fresh))
+    return Request(protocol, body, start, ends, trailer, envelope, messages, reused, refers_away)
+
+
+def _message(protocol: Protocol, raw: bytes, limits: Limits) -> Message:
+    item = loads(raw)
+    check_depth(item, raw, limits)
+    return protocol.describe(item, raw)
+
+
+def _envelope(protocol: Protocol, shell: bytes, limits: Limits) -> Envelope:
+    fields = loads(shell)
+    check_depth(fields, shell, limits)
+    del fields[protocol.history_key]
+    return protocol.envelope(fields)
 
 
 def _split(protocol: Protocol, rest: bytes) -> list[int] | None:
@@ -138,9 +232,15 @@ def _split(protocol: Protocol, rest: bytes) -> list[int] | None:
         return None
     if not items or bytes(items[0]) != _SENTINEL:
         return None
-    if any(memoryview(item)[0] != ord("{") for item in items[1:]):
-        raise TypeError("a message is not an object")
-    return [len(item) for item in items[1:]]
+    return [_size(memoryview(item)) for item in items[1:]]
+
+
+def _size(item: memoryview) -> int:
+    if item[0] == ord("{"):
+        return len(item)
+    if item == _SENTINEL:
+        return _KNOWN
+    raise TypeError("a message is not an object")
 
 
 @cache

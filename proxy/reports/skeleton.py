@@ -80,18 +80,10 @@ class Skeleton(Tree):
 
     def history(self, tip: str, reply: ReplyRecord | None = None) -> History:
         """Return a history whose messages are read when they are first used. It has no weight."""
-        ids = self.path(tip)
-        messages: list[Entry | Message] = [*self.setup(reply.setup)[1]] if reply else []
-        lead, depths = len(messages), [0] * len(messages)
-        for depth, at in enumerate(ids):
-            if at in self.asides:
-                messages += self.asides[at]
-                depths += [depth] * len(self.asides[at])
-            messages.append(self.messages[at])
-            depths.append(depth)
-        messages += self.asides.get(reply.id, ()) if reply else ()
-        depths += [len(ids)] * (len(messages) - len(depths))
-        return History("", cast(list[Message], _OnDemand(self, messages)), depths, ids, 0, lead)
+        placed, lead = self.placed(tip, reply), self.setup(reply.setup)[1] if reply else []
+        messages = cast(list[Message], _OnDemand(self, [*lead, *(entry for _, entry in placed)]))
+        depths = [0] * len(lead) + [depth for depth, _ in placed]
+        return History("", messages, depths, self.path(tip), 0, len(lead), self.alignment(reply))
 
     def edits_to(self, head: str) -> tuple[Edit, ...]:
         """Return a path's edits. Those that concern only what a later summary has replaced stay abridged."""

@@ -35,7 +35,7 @@ _CONTINUE = f"UPDATE conversations SET {', '.join(f'{name} = ?' for name in _LAT
 _latest = attrgetter(*_LATEST)
 _INSERT = "INSERT INTO entries (conversation, kind, id, parent, time, data, body) VALUES (?, ?, ?, ?, ?, ?, ?)"
 _ENTRY = "kind, entries.id, parent, time, data"
-_MOST_MARKS = 400  # that are weighed at one message
+_MOST_MARKS, _MOST_MARKS_AT_THE_END = 400, 12  # that are weighed at one message
 _FORGOTTEN_AT_ONCE = 300  # every writer waits for each such transaction
 _UNRECLAIMED = ("unreclaimed", "unreclaimed gently")  # facts: deleted text may still be in the files
 GLANCE = 12
@@ -148,7 +148,10 @@ class Store:
 
     def marks(self, ids: Sequence[str]) -> list[Mark]:
         """Return the replies and edits at the last of these messages that has any."""
-        end, size = len(ids), 8
+        # A classifier ends thousands of requests at one message, and nothing sets their replies apart.
+        if ids and (marks := self.marks_at(ids[-1], _MOST_MARKS_AT_THE_END)):
+            return marks
+        end, size = len(ids) - 1, 8
         while end > 0:
             some = ids[max(0, end - size) : end]
             statement = f"SELECT DISTINCT parent FROM entries WHERE {IS_MARK} AND parent IN ({places(len(some))})"
@@ -159,13 +162,21 @@ class Store:
             end, size = end - size, 512
         return []
 
-    def marks_at(self, message: str) -> list[Mark]:
+    def marks_at(self, message: str, most: int = _MOST_MARKS) -> list[Mark]:
+        """Return a message's edits and its newest replies, the last one logged first."""
+        # The index has them by id: a reply's is its time with zeros before it, so an edit's hash comes after.
+        chosen = f"SELECT * FROM entries WHERE {IS_MARK} AND parent = ? ORDER BY id DESC LIMIT {most}"
         rows = self.database.query(
-            f"SELECT conversation, tip, {_ENTRY} FROM entries JOIN conversations ON conversations.id = conversation"
-            f" WHERE {IS_MARK} AND parent = ? ORDER BY n DESC LIMIT {_MOST_MARKS}",
+            f"SELECT conversation, tip, {_ENTRY} FROM ({chosen}) AS entries"
+            " JOIN conversations ON conversations.id = conversation ORDER BY n DESC",
             (message,),
         )
         return [Mark(owner, record, tip == message) for owner, tip, *row in rows if (record := _mark(Entry(*row)))]
+
+    def answered_with(self, key: str, most: int) -> list[tuple[str, str]]:
+        """Return the conversation and the id of the newest replies whose answer has this key."""
+        statement = "SELECT conversation, id FROM entries WHERE kind = 'output' AND parent <> '' AND parent = ?"
+        return self.database.query(f"{statement} ORDER BY n DESC LIMIT {most}", (key,))
 
     def edits(self, conversation: str) -> dict[str, Edit]:
         statement = f"SELECT {_ENTRY} FROM entries WHERE conversation = ? AND kind = 'edit'"

@@ -1,8 +1,11 @@
 import asyncio
+import json
 
 import pytest
 
+from proxy.log.history import body_key
 from proxy.protocols import PROTOCOLS
+from proxy.protocols.message import Result
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
 from tests.rig import prose
@@ -124,3 +127,76 @@ async def test_a_body_is_stored_once(start, protocol):
     bodies = [row[0] for row in rig.store.database.query("SELECT data FROM bodies")]
     assert sum(b"Boilerplate" in body for body in bodies) == 1
     assert sum(b"assistant" in body for body in bodies) == 6  # a reply and its echo share one
+
+
+def test_replies_that_differ_only_in_what_is_not_read_share_no_body():
+    def spoken(transcript):
+        return CHAT.message({"role": "assistant", "content": None, "audio": {"data": "A" * 300, "text": transcript}})
+
+    assert body_key("root", spoken("amber")) != body_key("root", spoken("olive"))
+    respelled = json.dumps(dict(reversed(json.loads(spoken("amber").raw).items()))).encode()
+    assert body_key("root", CHAT.describe(json.loads(respelled), respelled)) == body_key("root", spoken("amber"))
+
+
+@pytest.mark.parametrize("greeting", ["Good morning.", "Good evening."])
+async def test_a_session_id_and_a_greeting_do_not_join_two_keys(start, greeting):
+    rig = await start()
+    first, second = (rig.agent(CHAT, key=f"sk-{name}-0000", headers={"x-session-id": "1"}) for name in "ab")
+    first.history, second.history = [CHAT.user("hi")], [CHAT.user("hi")]
+    await rig.ask(first, Say("Good morning."))
+    second.history.append(CHAT.message({"role": "assistant", "content": greeting}))
+    for agent in (first, second):
+        agent.say(prose(100))
+        await agent.ask()
+    assert [one.totals.requests for one in rig.store.conversations()] == [1, 2]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_refreshed_login_keeps_its_conversation_when_a_side_request_goes_first(start, restart):
+    rig = await start()
+    main, side = (rig.agent(CHAT, system=prose(6000), headers={"session-id": "one"}) for _ in range(2))
+    side.system = main.system
+    await rig.work(main, 4, 100)
+    main.key = side.key = "sk-refreshed-1111"
+    if restart:
+        await rig.restart()
+    await side.ask()
+    await rig.work(main, 2, 100)
+    assert [one.totals.requests for one in rig.store.conversations()] == [6, 1]
+
+
+async def test_the_first_refusal_of_a_key_that_was_accepted_is_logged_and_no_later_one(start):
+    rig = await start()
+    await rig.agent(CHAT).ask()
+    for _ in range(2):
+        with pytest.raises(Refused):
+            await rig.ask(rig.agent(CHAT), Fail(401, {"error": {"message": "Revoked"}}))
+    assert len(rig.store.conversations()) == 2
+    assert [reply.status for reply in rig.tree().replies.values()] == [401]
+
+
+async def test_forks_that_make_the_same_call_each_keep_their_own_call_id(start):
+    rig = await start()
+    agent = rig.agent(CHAT)
+    await rig.talk(agent, 1, 100)
+    fork = list(agent.history)
+    for result in ("One.", "Two."):
+        agent.history = list(fork)
+        (call,) = (await rig.ask(agent, Say(calls=[("read", {"path": "a"})]))).calls
+        agent.give(Result(call.call_id, result))
+        await agent.ask()
+    tree = rig.tree()
+    for reply in list(tree.replies.values())[2::2]:
+        asked, given = tree.history(reply.anchor, reply).messages[-2:]
+        assert asked.parts[0].call_id == given.parts[0].call_id
+
+
+async def test_a_request_that_is_repeated_reads_only_a_few_of_its_replies(start):
+    rig = await start()
+    agent = rig.agent(CHAT)
+    for number in range(20):
+        agent.system = f"Label {number}."
+        await agent.post(agent.body())
+    newest = rig.store.conversations()[0]
+    marks = rig.store.marks([newest.tip])
+    assert len(marks) < len(rig.store.conversations()) == 20 and marks[0].conversation == newest.id
