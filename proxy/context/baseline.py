@@ -25,26 +25,34 @@ def history_tokens(situation: Situation, counted: int = 0) -> int:
     if not is_altered(situation):
         return sent
     if last and last.model == situation.model and last.meter:
-        if counted and _was_counted(last) and not _view_moved(situation, last):
+        changed = _first_changed(situation)
+        changed_alike = changed is None or changed >= _previous_tip(situation)  # the view has the newest whole
+        if counted and changed_alike and _was_counted(last) and not _view_moved(situation, last):
             return max(0, sent + last.history_tokens - last.view_tokens)  # both have grown by the same text
-        if _extends(situation, last):
+        if changed is None:
             # What the proxy writes has another ratio of tokens to bytes, so the view's says little about the history.
             whole = situation.envelope.weight + situation.history.weight
             return round(last.history_tokens * whole / (whole - _weight_from(situation, last.depth + 1)))
     return max(0, sent + situation.history_size - situation.size)
 
 
-def unproxied(situation: Situation, actual: Usage, whole: int) -> Usage:
-    """Estimate the usage of the client's own request, of `whole` tokens, from that of the view."""
+def unproxied(situation: Situation, actual: Usage, whole: int, *, same_setup: bool) -> Usage:
+    """Estimate the usage of the client's own request, of `whole` tokens, from that of the view.
+
+    `same_setup` says whether its system prompt and tools are those of the request before.
+    """
     if not is_altered(situation):
         return actual
-    before = situation.last.baseline.usage if situation.last and situation.last.baseline else None
+    last = situation.last
+    before = last.baseline.usage if last and last.baseline else None
     if _owes_cache_to_proxy(situation, actual, before):
         return _with_only_setup_cached(situation, before, Usage(whole, output=actual.output))
-    if situation.last and not _view_moved(situation, situation.last):
+    if last and not _view_moved(situation, last) and _first_changed(situation) is None:
         cached = _cached_alike(situation, actual, whole)
+    elif last and not (same_setup and last.model == situation.model and _is_warm(situation, last)):
+        cached = actual.cached  # a prefix that other conversations keep warm
     else:
-        cached = _cached_by_the_clock(situation, actual, before, whole)
+        cached = _cached_while_warm(situation, actual, before, whole)
     cached = min(max(cached, 0), whole)
     writer = actual if actual.written else before
     if not (writer and writer.written):
@@ -65,19 +73,22 @@ def _cached_alike(situation: Situation, actual: Usage, whole: int) -> int:
     return actual.cached
 
 
-def _cached_by_the_clock(situation: Situation, actual: Usage, before: Usage | None, whole: int) -> int:
-    """An edit has cost the view its cache. The history would have kept it, unless the client or the time took it."""
-    last = situation.last
-    if last and (last.model != situation.model or not _is_warm(situation, last)):
-        return actual.cached  # a prefix that other conversations keep warm
+def _cached_while_warm(situation: Situation, actual: Usage, before: Usage | None, whole: int) -> int:
+    """What the view read says nothing here, so go by how much of its last request the client has repeated."""
+    last, history = situation.last, situation.history
     if before and not (before.cached or before.written or actual.cached or actual.written):
         return 0  # this provider has no cache
-    if last and _extends(situation, last):
+    if last is None:
+        return whole - situation.scale.tokens_in(_weight_from(situation, _previous_tip(situation)))
+    if history.alignment is None or _first_changed(situation) is None:
         return before.cached + before.written if before and before.written else last.history_tokens
-    shared = whole - situation.scale.tokens_in(_weight_from(situation, _previous_tip(situation)))
-    if before and before.cached < (situation.fixed + shared) / 2:
-        return before.cached  # what the client changes had cost it the cache the last time too
-    return shared
+    repeated = history.alignment.repeated
+    has_entries = actual.written or (before and before.written)  # such a cache serves only what ended at a marker
+    if has_entries and not _marks_older_message(situation):
+        if not _marks_setup(situation):
+            return 0
+        repeated = min(repeated, situation.view.weight_before(history.lead))
+    return whole * (situation.envelope.weight + repeated) // (situation.envelope.weight + history.weight)
 
 
 def _owes_cache_to_proxy(situation: Situation, actual: Usage, before: Usage | None) -> bool:
@@ -108,6 +119,12 @@ def _marks_setup(situation: Situation) -> bool:
     return bool(situation.envelope.marks) or any(message.marks for message in history.messages[: history.lead])
 
 
+def _marks_older_message(situation: Situation) -> bool:
+    history = situation.history
+    older = history.messages[history.lead : history.start(_previous_tip(situation) + 1)]
+    return any(message.marks for message in reversed(older))
+
+
 def _client_marks(situation: Situation) -> tuple[Json, ...]:
     """Return the markers of the client's last marked message."""
     history = situation.history
@@ -131,8 +148,10 @@ def _view_moved(situation: Situation, last: ReplyRecord) -> bool:
     return last.edit != situation.view.layout.head or not last.bills
 
 
-def _extends(situation: Situation, last: ReplyRecord) -> bool:
-    return situation.history.holds(last.anchor, last.depth)
+def _first_changed(situation: Situation) -> int | None:
+    """Return the depth of the first message that the client has reworded or dropped since its last request."""
+    alignment = situation.history.alignment
+    return min((*alignment.revised, *alignment.changes.dropped), default=None) if alignment else None
 
 
 def _previous_tip(situation: Situation) -> int:

@@ -37,7 +37,9 @@ class Ledger:
             usage = Usage(size, cached, 0, output)
         self._bills.append(situation.known.prices.bill("client", situation.model, usage, reported=usage is reply.usage))
         if not (situation.hidden and self._unproxied):
-            self._unproxied = unproxied(situation, usage, history_tokens(situation, reply.usage.input))
+            whole, setup = history_tokens(situation, reply.usage.input), self._editor.place.intake.setup.id
+            same_setup = situation.last is not None and situation.last.setup == setup
+            self._unproxied = unproxied(situation, usage, whole, same_setup=same_setup)
         else:
             self._unproxied = replace(self._unproxied, output=usage.output)
         self._editor.runtime.events.count_tokens("client", usage)

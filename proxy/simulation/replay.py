@@ -18,6 +18,7 @@ from proxy.context.refusals import overflow_need
 from proxy.context.served import CHECKPOINT, PRUNE
 from proxy.context.view import View, build_view
 from proxy.context.windows import Known
+from proxy.log.alignment import Answered, Evidence, align, last_answers
 from proxy.log.edits import ContextEdit, Edit, HiddenRound
 from proxy.log.entries import Bill, ReplyRecord, Totals, Window
 from proxy.log.history import History, identify
@@ -88,6 +89,12 @@ def _tokens_of(till: Till, messages: Sequence[Message]) -> int:
     return max(1, till.tokens_in(sum([message.weight for message in messages])))
 
 
+def _aligned(messages: list[Message], earlier: History) -> History | None:
+    """The log says that this history continues the one before, so there is no doubt about whose answer it holds."""
+    found = (align("", messages, at, Answered("", "", earlier), Evidence(unique=True)) for at in last_answers(messages))
+    return next(filter(None, found), None)
+
+
 class _Run:
     """The conversation under one set of settings. The model gives the logged answers."""
 
@@ -131,6 +138,8 @@ class _Run:
         earlier, messages, model = self._view, self._client.messages(), turn.reply.model
         shared = shared_count(earlier.history.messages, messages)
         history = identify("", messages, earlier.history, shared)
+        if turn.aligned:
+            history = _aligned(messages, earlier.history) or history
         path = next((self._paths[at] for at in reversed(history.ids) if at in self._paths), _Path())
         view = build_view(self._protocol, history, layout_of(path.edits, earlier.layout), earlier, shared)
         window = self._windows[model]

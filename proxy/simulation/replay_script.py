@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from proxy.context.logged import view_at
 from proxy.log.entries import Entry, ReplyRecord
+from proxy.log.history import History
 from proxy.log.tree import Tree
 from proxy.protocols.message import Message, Part, Tool
 from proxy.protocols.portable import MARK, opening, unmarked
 from proxy.protocols.protocol import Envelope, Protocol
 from proxy.protocols.wire import Json
-from proxy.simulation.cache import rules_for
+from proxy.simulation.cache import rules_for, shared_count
 
 _FEWEST_BYTES_PER_TOKEN, _USUAL_BYTES_PER_TOKEN, _MOST_BYTES_PER_TOKEN = 1.5, 3.2, 6.0
 _MOSTLY = 0.9  # of a prompt: more than a system prompt alone explains
@@ -35,6 +36,7 @@ class Turn(Struct, frozen=True):
     kept: int  # how many messages after the lead it shares with the request before
     new: list[Message]
     answer: list[Message]
+    aligned: bool  # the client has dropped or reworded messages, and yet continues the request before
 
     @property
     def calls(self) -> list[Part]:
@@ -75,6 +77,31 @@ class Client:
         return self._added[-1][1] if self._added else 0
 
 
+class _Walk:
+    """Goes from request to request in a tree, at a cost that follows how much they differ."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._path: list[str] = []
+        self._ends: list[int] = []  # how many messages there are up to each of these, asides included
+
+    def to(self, reply: ReplyRecord) -> tuple[int, list[Message]]:
+        """Return how many messages the request shares with the one before, and its others."""
+        tree, path, ends = self._tree, self._path, self._ends
+        missing, at = [], reply.anchor
+        while at in tree.messages and path[tree.depths[at] : tree.depths[at] + 1] != [at]:
+            missing.append(at)
+            at = tree.messages[at].parent
+        shared = tree.depths.get(at, -1) + 1
+        del path[shared:], ends[shared:]
+        kept, new = ends[-1] if ends else 0, list[Entry]()
+        for at in reversed(missing):
+            new += [*tree.asides.get(at, ()), tree.messages[at]]
+            path.append(at)
+            ends.append(kept + len(new))
+        return kept, [tree.describe(entry) for entry in (*new, *tree.asides.get(reply.id, ()))]
+
+
 class Script:
     """Every request that was answered, on every branch, in the order of the log."""
 
@@ -106,27 +133,21 @@ class Script:
         return view_at(self._tree, reply).weight + self.protocol.envelope(setup).weight
 
     def _turns(self) -> Iterator[Turn]:
-        tree = self._tree
-        path: list[str] = []
-        ends: list[int] = []  # how many messages there are up to each of these, asides included
+        tree, walk = self._tree, _Walk(self._tree)
+        body: list[Message] = []
+        aligned: tuple[str, History] | None = None  # the latest request whose client did more than append
         for reply in self._replies:
-            missing, at = [], reply.anchor
-            while at in tree.messages and path[tree.depths[at] : tree.depths[at] + 1] != [at]:
-                missing.append(at)
-                at = tree.messages[at].parent
-            shared = tree.depths.get(at, -1) + 1
-            del path[shared:], ends[shared:]
-            kept, new = ends[-1] if ends else 0, list[Entry]()
-            for at in reversed(missing):
-                new += [*tree.asides.get(at, ()), tree.messages[at]]
-                path.append(at)
-                ends.append(kept + len(new))
-            new += tree.asides.get(reply.id, ())
+            if alignment := tree.alignment(reply):
+                history = tree.history_since(reply, *aligned) if aligned else tree.history(reply.anchor, reply)
+                aligned, walk = (reply.id, history), _Walk(tree)
+                kept = shared_count(body, history.messages[history.lead :])
+                new = history.messages[history.lead + kept :]
+            else:
+                kept, new = walk.to(reply)
+            body[kept:] = new
             answer = [tree.describe(entry) for entry in tree.outputs.get(reply.id, ())]
-            yield Turn(reply, self._opening(reply), kept, [self._sent(entry) for entry in new], answer)
-
-    def _sent(self, entry: Entry) -> Message:
-        return unmarked(self.protocol, self._tree.describe(entry))
+            new = [unmarked(self.protocol, message) for message in new]
+            yield Turn(reply, self._opening(reply), kept, new, answer, aligned=alignment is not None)
 
     def _opening(self, reply: ReplyRecord) -> Opening:
         if (key := (reply.setup, reply.model)) not in self._openings:

@@ -10,7 +10,8 @@ from proxy.protocols.usage import Usage
 from proxy.protocols.wire import dumps, loads
 from proxy.simulation.memory import Memory
 from proxy.simulation.provider import Provider, Say
-from proxy.upstream.catalogue import Listing
+from proxy.upstream.catalogue import Listing, look_up
+from tests.journal import habits
 from tests.reports.operating import tailfold
 from tests.rig import prose
 
@@ -35,7 +36,7 @@ class Twice:
 
         agent.ask = noting
 
-    async def assert_honest(self, within=0.02):
+    async def assert_honest(self):
         rig, ours = self.rig, self.rig.store.sums()[1]
         async with Provider(clock=rig.clock, prices=rig.provider.prices) as direct:
             self.agent.url = direct.url
@@ -44,7 +45,7 @@ class Twice:
                 assert (await self.agent.post(body))[0] == 200
         assert ours.edits
         assert ours.baseline_tokens == pytest.approx(direct.totals.input + direct.totals.output, rel=0.02)
-        assert ours.baseline_units == pytest.approx(direct.totals.units, rel=within)
+        assert ours.baseline_units == pytest.approx(direct.totals.units, rel=0.02)
 
 
 async def long_run(rig, agent):
@@ -62,14 +63,24 @@ async def test_a_client_that_appends(start, protocol, pause):
     await twice.assert_honest()
 
 
-async def test_a_client_that_puts_retrieved_text_in_its_last_message(start, protocol):
-    def retrieving(body):
-        return body.replace(last := dumps(twice.agent.history[-1].text), dumps(f"{prose(6000)}\n")[:-1] + last[1:])
+@pytest.mark.parametrize(
+    "habit", [habits.retrieved_text, habits.status_message, habits.sliding, habits.time_in_the_first_message]
+)
+@pytest.mark.parametrize(("name", "model"), [("chat", "m"), ("messages", "m"), ("responses", "gpt-5.6-sol")])
+async def test_a_client_that_does_more_than_append(start, name, model, habit):
+    rig = await start(window=9000, advertised=True, model=model, prices=look_up(model, "").prices)
+    agent = rig.agent(PROTOCOLS[name], False, tools=(), model=model, system=prose(3000))
+    habits.Client(agent, habit)
+    twice = Twice(rig, agent)
+    await rig.talk(agent, 22, 3000)
+    await twice.assert_honest()
 
-    rig = await start(window=14_000)
-    twice = Twice(rig, rig.agent(protocol, tools=()), retrieving)
-    await rig.talk(twice.agent, 30, 3000)
-    await twice.assert_honest(0.04)
+
+async def test_a_client_with_the_time_in_its_system_prompt(start, protocol):
+    rig = await start(window=9000)
+    twice = Twice(rig, rig.agent(protocol, False), lambda body: body.replace(b"careful", b"%d" % len(twice.sent)))
+    await rig.talk(twice.agent, 22, 3000)
+    await twice.assert_honest()
 
 
 def unmarking(*keys):

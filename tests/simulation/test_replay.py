@@ -16,6 +16,7 @@ from proxy.simulation.provider import Provider, Say
 from proxy.simulation.replay import replay, unproxied
 from proxy.simulation.replay_script import Script
 from tests.exports import eventful, exported, lines_of
+from tests.journal import habits
 from tests.rig import prose
 
 CHAT = PROTOCOLS["chat"]
@@ -79,6 +80,19 @@ async def test_the_figure_for_no_proxy_is_the_bill_of_a_run_with_no_edit(start, 
     rig, bill = await live(start, protocol, "off", window=10**6)
     assert not rig.edits()
     assert unproxied(Script(rig.tree())).totals.units == pytest.approx(bill.units, rel=0.01)
+
+
+@pytest.mark.parametrize("habit", [habits.retrieved_text, habits.sliding, habits.time_in_the_first_message])
+async def test_a_client_that_does_more_than_append_is_played_as_it_was(start, habit):
+    rig = await start(window=9000, advertised=True)
+    agent = rig.agent(CHAT, False, tools=())
+    client = habits.Client(agent, habit)
+    for _ in range(24):
+        await rig.talk(agent, 1, 3000)
+        await rig.service.runtime.tasks.close(60)
+    sent = rig.provider.tokens_in(sum(message.weight for history in client.sent for message in history))
+    assert unproxied(Script(rig.tree())).totals.input == pytest.approx(sent, rel=0.01)
+    assert_close(played(rig.tree()), rig.provider.totals)
 
 
 async def test_commands_and_branches_are_played(start, protocol):
