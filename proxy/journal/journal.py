@@ -15,6 +15,7 @@ from proxy.context.view import View, build_view
 from proxy.journal import writing
 from proxy.journal.answers import Answers, Given
 from proxy.journal.credentials import Credentials
+from proxy.journal.handovers import Handovers
 from proxy.journal.intake import Intake
 from proxy.journal.lineage import MANY_IDS, Descent, Lineage
 from proxy.journal.place import Place, State
@@ -42,6 +43,7 @@ class Journal:
     def __init__(self, store: AsyncStore, credentials: Credentials) -> None:
         self._store, self._credentials = store, credentials
         self._answers = Answers(store)
+        self._handovers = Handovers(store)
         self._lineage = Lineage(store, credentials, self._answers)
         self._states: Lru[str, State] = Lru(24 << 20)  # by the last message of a request
         self._owed: Lru[str, Place] = Lru(256 << 20)  # likewise, for paths that the store is behind on
@@ -56,9 +58,15 @@ class Journal:
         if state is None and descent.history.alignment:  # the path that it follows has just been forgotten
             descent = Descent(await self._lineage.plain(caller, intake))
             state, directives = await self._state_of(descent.history, caller.session)
-        intake.named = descent.history
         state = state or self._unplaced(descent)
+        if intake.named is None:
+            intake.named = descent.history
+            state = await self._linked(caller, descent, state)
         return Place(caller, intake, state, directives, await _view(intake, state))
+
+    async def earlier(self, place: Place) -> list[View]:
+        """Return the histories that the agent's own compactions have left behind, the newest first."""
+        return await self._handovers.views(place.state.earlier)
 
     async def commit(self, place: Place, edit: Edit) -> Place:
         """Add an edit to the path. If another request was first with one, the path ends with that one instead."""
@@ -77,6 +85,8 @@ class Journal:
             self._answers.remember(Answered(state.conversation, reply.id, history))
             if state.unsaved:
                 self._answers.owe(key, Given(state.conversation, reply.id))
+            else:
+                await self._handovers.offer(place, output)
             if history.alignment or not (last and last.depth < reply.depth):
                 self._rewriters.put(reply.id, True)
         await self.remote.remember(replace(place, state=state), reply, output, remote_id)
@@ -125,6 +135,14 @@ class Journal:
             return State(os.urandom(_CONVERSATION_ID_BYTES).hex())
         return State(before.conversation)
 
+    async def _linked(self, caller: Caller, descent: Descent, state: State) -> State:
+        """Link a history to an earlier one, unless it repeats or answers a request of its path."""
+        history, last = descent.history, state.reply
+        if last and (last.depth == history.tip_depth or history.answer(last.depth)):
+            return state
+        link = await self._handovers.find(caller, history, last.depth + 1 if last else 0, descent.related)
+        return replace(state, earlier=link) if link else state
+
     async def _save(self, place: Place) -> State:
         """Write what the path owes, if the store takes it, and return its state afterwards."""
         state = place.state
@@ -153,6 +171,8 @@ class Journal:
                 self._bills.put(state.conversation, bills, _BILLS_CHARGE)
             return state
         await self._credentials.note_session(place.caller, place.history.root)
+        if state.earlier and any(one.record.anchor == state.earlier.anchor for one in state.unsaved):
+            await self._handovers.keep(written.conversation, state.earlier)
         return written
 
 

@@ -8,6 +8,7 @@ from proxy.context.view import View
 from proxy.journal.intake import Intake
 from proxy.log.edits import Edit
 from proxy.log.entries import Directive, Entry, ReplyRecord
+from proxy.log.handover import Link
 from proxy.log.history import History
 from proxy.upstream.caller import Caller
 
@@ -29,6 +30,7 @@ class State(Struct, frozen=True):
     logged: int = 0  # how many of its messages the store has
     unsaved: tuple[Unsaved, ...] = ()
     size: int = 0  # bytes of the edits
+    earlier: Link | None = None  # to the history that the agent has summarized itself
 
     @property
     def held(self) -> int:

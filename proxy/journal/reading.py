@@ -3,9 +3,11 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from proxy.journal.handovers import links_of
 from proxy.journal.place import State
 from proxy.log.edits import Edit
 from proxy.log.entries import Directive, ReplyRecord
+from proxy.log.handover import link_on
 from proxy.log.history import History
 from proxy.log.placement import Mark, chain, place
 from proxy.protocols.wire import dumps
@@ -47,7 +49,10 @@ def read_state(
     elif own:
         own = replace(own, unsaved=(), logged=0)
     state = _placed(history, session, marks, own, store)
-    return state, store.directives(state.conversation, state.last_directive) if state else []
+    if state is None:
+        return None, []
+    state = replace(state, earlier=link_on(history, links_of(store, state.conversation)) or state.earlier)
+    return state, store.directives(state.conversation, state.last_directive)
 
 
 def _is_current(store: Store, history: History, known: Known) -> bool:
