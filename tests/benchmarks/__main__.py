@@ -5,7 +5,7 @@ import warnings
 
 import uvloop
 
-from tests.benchmarks import footprint, requests, watching
+from tests.benchmarks import clients, footprint, requests, watching
 
 PARTS = {
     part.__name__: part
@@ -14,6 +14,9 @@ PARTS = {
         requests.delay,
         requests.streams,
         requests.cold,
+        clients.habits,
+        clients.system_clock,
+        clients.classifier,
         footprint.start,
         footprint.store,
         watching.dashboard,

@@ -23,6 +23,7 @@ from proxy.simulation.agent import Agent
 from tests.rig import READ
 
 WORD = b"tick"
+SUMMARY = "## Goal\nTidy up the library.\n\n## Progress\n" + "- Another module has been read.\n" * 40
 _serials = itertools.count()
 
 
@@ -31,6 +32,8 @@ class Upstream:
 
     def __init__(self):
         self.calls = []  # served calls to make, one a request
+        self.answer = None  # the parts of the next reply to a client, in place of a word
+        self.window, self.summaries = 0, 0
         self.gate = asyncio.Event()
         self.gate.set()
 
@@ -42,11 +45,13 @@ class Upstream:
         while chunk := await request.content.readany():
             size += len(chunk)
         own = "x-tailfold-purpose" in request.headers
-        parts = (
-            [call_part(0, f"r{next(_serials)}", *self.calls.pop())]
-            if self.calls and not own
-            else [text_part(0, "tick")]
-        )
+        if 0 < self.window < size // 3:
+            error = protocol.error(400, f"prompt is too long: {size // 3} tokens > {self.window} maximum")
+            return web.Response(status=400, body=dumps(error), content_type="application/json")
+        self.summaries += own
+        parts = [text_part(0, SUMMARY)] if own else self.answer or [text_part(0, "tick")]
+        if self.calls and not own:
+            parts = [call_part(0, f"r{next(_serials)}", *self.calls.pop())]
         body = protocol.compose("m", parts, Usage(size // 3, 0, 0, 4), "end", "1")
         if own or "x-events" not in request.headers:
             return web.Response(body=dumps(body), content_type="application/json")
@@ -143,11 +148,17 @@ def _source():
     return "".join(path.read_text(errors="ignore") for path in files if "test" not in path.parent.name)
 
 
+def source(size):
+    """Return so many characters of real source code, which no other call returns."""
+    serial = next(_serials)
+    start = serial * 2999 % (len(_source()) - size)
+    return f"# {serial}\n{_source()[start : start + size]}"
+
+
 def grow(agent, *, prunable=True, piece=3000):
     """Add one step of real source code, as a result or as what the model wrote, and return its bytes."""
     serial, protocol = next(_serials), agent.protocol
-    start = serial * 2999 % (len(_source()) - piece)
-    text = f"# {serial}\n{_source()[start : start + piece]}"
+    text = source(piece)
     parts = [
         text_part(0, "On to the next." if prunable else text),
         call_part(0, f"c{serial}", "read", {"path": f"{serial}.py"}),
