@@ -16,6 +16,8 @@ log_level: info
 observe_only: false           # log and report what would be done, change nothing
 tools: after-first-edit       # when the model gets the recall tool; or always, never
 commands: true                # answer /compact and /pruner
+command_settings: false       # let /pruner read and change settings and costs; `tailfold run` turns it on
+cache_markers: true           # add the cache markers that a provider needs and the client leaves out
 hooks: []                     # your own code, called around each compaction
 
 compaction:
@@ -34,6 +36,11 @@ pruning:
   max_chars_per_result: 8000  # shown to the summarizer; 0 is no limit
   protect_recent_tokens: 10000
   protect_tools: []           # names or globs of tools that are never pruned
+  protect_paths: []           # globs of files, such as PLAN.md, whose latest read and whose edits stay in view
+
+origins:                      # for agents that tailfold does not know
+  user_tools: []              # names or globs of tools whose results are the user's words
+  output_patterns: []         # regular expressions for the start of a user message that is a tool's output
 
 summarizer:                   # by default, the conversation's own model
   model: null

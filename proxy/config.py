@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -58,6 +58,14 @@ class Pruning(Section, frozen=True):
     max_chars_per_result: Count = 8000
     protect_recent_tokens: Count = 10_000
     protect_tools: tuple[str, ...] = ()
+    protect_paths: tuple[str, ...] = ()
+
+
+class Origins(Section, frozen=True):
+    """For agents that the built-in table does not know."""
+
+    user_tools: tuple[str, ...] = ()  # whose results are the user's words
+    output_patterns: tuple[str, ...] = ()  # of user messages that are a tool's output
 
 
 class Summarizer(Section, frozen=True):
@@ -65,7 +73,7 @@ class Summarizer(Section, frozen=True):
     base_url: str | None = None
     protocol: Literal["chat", "messages", "responses"] | None = None
     api_key_env: str | None = None
-    thinking: Literal["off", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    thinking: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     timeout: Seconds = 180
 
 
@@ -91,6 +99,7 @@ class Policy(Section, frozen=True):
     compaction: Compaction = Compaction()
     pruning: Pruning = Pruning()
     summarizer: Summarizer = Summarizer()
+    origins: Origins = Origins()
 
 
 class Config(Section, frozen=True):
@@ -107,11 +116,14 @@ class Config(Section, frozen=True):
     observe_only: bool = False
     tools: Literal["after-first-edit", "always", "never"] = "after-first-edit"
     commands: bool = True
+    command_settings: bool = False
+    cache_markers: bool = True
     hooks: tuple[str, ...] = ()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     compaction: Compaction = Compaction()
     pruning: Pruning = Pruning()
     summarizer: Summarizer = Summarizer()
+    origins: Origins = Origins()
     limits: Limits = Limits()
     models: dict[str, Policy] = field(default_factory=dict)  # by glob, each complete with what it inherits
 
@@ -120,7 +132,7 @@ class Config(Section, frozen=True):
         for glob, policy in self.models.items():
             if model == glob or fnmatchcase(model.lower(), glob.lower()):  # a name may hold brackets, as in [1m]
                 return policy
-        return Policy(None, self.compaction, self.pruning, self.summarizer)
+        return Policy(None, self.compaction, self.pruning, self.summarizer, self.origins)
 
     @property
     def address(self) -> str:
@@ -192,6 +204,17 @@ def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         old = merged.get(key)
         merged[key] = overlay(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
     return merged
+
+
+def mode_named(word: str) -> Mode | None:
+    """Read a pruning mode from a request's header. Raises ValueError for a word that names none."""
+    if not word:
+        return None
+    modes: tuple[Mode, ...] = get_args(Mode)
+    for mode in modes:
+        if mode == word.strip().lower():
+            return mode
+    raise ValueError(f"x-tailfold-pruning: {_one_of(modes)}")
 
 
 def seconds_in(duration: str) -> float:
@@ -316,6 +339,15 @@ def _check_meaning(config: Config) -> None:
     for above, summarizer in summarizers.items():
         if summarizer.base_url and not summarizer.model:
             raise _Wrong((*above, "summarizer", "base_url"), "set summarizer.model as well")
+    policies = {(): config.origins} | {("models", glob): own.origins for glob, own in config.models.items()}
+    for above, origins in policies.items():
+        for pattern in origins.output_patterns:
+            try:
+                re.compile(pattern)
+            except re.error as fault:
+                raise _Wrong(
+                    (*above, "origins", "output_patterns"), f"{pattern!r} is no regular expression: {fault}"
+                ) from None
     if config.store and not config.store.startswith(("postgresql://", "postgres://")):
         raise _Wrong(("store",), "expected a postgresql:// URL; leave it out for SQLite in data_dir")
     try:

@@ -43,7 +43,7 @@ class Rig:
         return time.time() + self.skew
 
     def config(self, **more):
-        base = {"upstream": self.provider.url, "port": 0, "data_dir": str(self.folder)}
+        base = {"upstream": self.provider.url, "port": 0, "data_dir": str(self.folder), "command_settings": True}
         return from_values(overlay(overlay(base, self.settings), more))
 
     async def __aenter__(self):

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from proxy.context.cut import Cut
 from proxy.context.room import Room
+from proxy.log.beliefs import Fallback
 from proxy.log.edits import Change
 from proxy.protocols.message import Message
 
@@ -112,3 +113,14 @@ class Leave(Action, frozen=True):
     """Send the request as it is."""
 
     why: str = ""
+
+
+class Trial(Struct, frozen=True):
+    """Another form of the request. Nothing of it is logged unless the provider answers it."""
+
+    name: str
+    edit: Apply | None = None
+    fallback: Fallback = ""
+    own_bytes: bool = False
+    drops_guess: bool = False
+    counts_only: bool = False

@@ -17,6 +17,8 @@ from proxy.protocols.wire import Json
 _COMMAND = re.compile(r"/compact(?:\s+(?s:.*))?|/pruner(?:[ \t]+\S+){0,2}")
 _LONGEST = 4000  # characters
 _LAST_PARTS = 3  # of a message, in which a command is looked for: agents put their reminders first
+_FOR_OWNERS = ("model", "max-chars", "on", "off", "prune-on", "settings", "stats")
+NOT_ALLOWED = "That command is turned off here. Whoever runs the proxy can allow it with `command_settings: true`."
 _TREE_LINES = 60
 _LONGEST_MODEL, _MOST_DIGITS = 200, 9
 
@@ -41,6 +43,11 @@ def command_in(situation: Situation) -> Command | None:
         return Command("compact", rest)
     verb, _, argument = rest.partition(" ")
     return Command("help" if verb.lower() == "compact" else verb.lower(), argument)
+
+
+def is_allowed(situation: Situation, command: Command) -> bool:
+    """An app's end user can type a command too, so by default one can neither change settings nor read costs."""
+    return situation.config.command_settings or command.verb not in _FOR_OWNERS
 
 
 def setting(situation: Situation, command: Command) -> tuple[Json, str] | None:
@@ -102,7 +109,8 @@ def _status(situation: Situation, conversation: str) -> str:
         f"Conversation {conversation}. Pruning mode: {situation.policy.pruning.mode}.\n"
         f"The history is about {situation.history_size:,} tokens, and the model sees about {situation.size:,}.\n"
         f"Window: {known}.\n"
-        f"So far: {counts.get('prune', 0)} prunes and {counts.get('compaction', 0)} compactions."
+        f"So far: {counts.get('fold', 0)} folds, {counts.get('prune', 0)} prunes "
+        f"and {counts.get('compaction', 0)} compactions."
     )
 
 
@@ -128,6 +136,6 @@ def _tree(situation: Situation) -> str:
                 what = f"{tools[part.call_id]} result" if part.call_id in tools else part.kind
                 ref = ref_of(depth, part, refs_at(depth, messages))
                 lines.append(f"{ref}: {what}, {len(part.text):,} characters")
-    folded = [f"m0 to m{layout.cut - 1}: folded into a summary"] if layout.cut else []
+    folded = [f"m0 to m{layout.cut - 1}: in the record"] if layout.cut else []
     earlier = [f"({len(lines) - _TREE_LINES} earlier stubs)"] if len(lines) > _TREE_LINES else []
     return "\n".join(folded + earlier + lines[-_TREE_LINES:]) or "Nothing is out of view."

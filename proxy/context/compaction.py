@@ -4,36 +4,42 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from proxy.context import auto
 from proxy.context.actions import Apply, Discard, Draft, Summarize
-from proxy.context.cut import Cut, find_cut
-from proxy.context.digest import compaction_at, hides_summary, pinned_weight
+from proxy.context.cut import Cut, find_cut, standing_cut
+from proxy.context.digest import compaction_at, hides_summary
+from proxy.context.origins import is_output
 from proxy.context.prompt import clipped
+from proxy.context.quotes import pinned_weight
+from proxy.context.record import block_text
 from proxy.context.room import Room
 from proxy.context.situation import Situation
-from proxy.log.edits import Compaction
+from proxy.context.view import Item
+from proxy.log.edits import Compaction, Fold
 from proxy.protocols.wire import utf8
 
 _USUAL_SUMMARY = 1500  # tokens
 _NAMES_SHARE = 0.15  # of what is folded, that the digest's names are expected to take
 _EXPECTED_RECORD_SHARE, _LARGEST_RECORD_SHARE = 0.8, 0.85  # of what the record replaces
 _USABLE_WINDOW = 0.94  # the rest allows for the estimate's error and a short reply
-_RECORD_FRAME = 500  # weight of a record's fixed text
+_RECORD_FRAME = 470  # weight of a record's fixed text
 _LEAST_SUMMARY = 200  # weight below which a clipped summary says nothing
+_LEAST_TIGHTENING = 10  # tokens; less is within the error of an estimate
 _LEAST_GAIN = 64  # a compaction must free this part of the request: one in so many tokens
-_RESTORED = "room again"
-_MAY_GROW = ("manual", "model", _RESTORED)  # the reasons for which a record need not be smaller than what it replaces
+RECORD_FULL, SAFETY_NET, _RESTORED = "record full", "safety net", "room again"
+# The reasons for which a record need not be smaller than what it replaces:
+_MAY_GROW = ("manual", "model", SAFETY_NET, _RESTORED)
 
 
 def plan_cut(situation: Situation, room: Room, least_gain: int, tails: Sequence[int]) -> Cut | None:
     """Return the cut with the first of these tails that frees this many tokens, if any does."""
-    view, scale = situation.view, situation.scale
+    scale = situation.scale
     for keep in tails:
-        cut = find_cut(view, scale.weight_of(keep))
+        cut = _cut_with_tail(situation, scale.weight_of(keep))
         if cut is None:
             return None
         folded = _freeable(situation, cut.depth)
-        quoted = sum(item.message.weight for item in view.items[: view.index(cut.depth)] if item.source.role == "user")
-        digest = min(room.digest, scale.tokens_in(quoted) + folded * _NAMES_SHARE)
+        digest = min(room.instructions, quoted_tokens(situation, cut.depth) + min(room.names, folded * _NAMES_SHARE))
         record = min(digest + min(room.summary, _USUAL_SUMMARY), folded * _EXPECTED_RECORD_SHARE)
         if folded - record - scale.tokens_in(_RECORD_FRAME) >= least_gain:
             return cut
@@ -44,7 +50,7 @@ def requested_cut(situation: Situation) -> Cut | None:
     """Someone asked, so fold at least half, however small the view."""
     view = situation.view
     half = (view.weight - view.weight_before(view.history.lead)) // 2
-    return find_cut(view, min(situation.scale.weight_of(situation.room.tail), half))
+    return _cut_with_tail(situation, min(situation.scale.weight_of(situation.room.tail), half))
 
 
 def summarize_now(situation: Situation, cut: Cut, room: Room, reason: str, focus: str = "") -> Summarize:
@@ -64,12 +70,28 @@ def summarize_ahead(situation: Situation, *, turn_ended: bool) -> Summarize | No
         return Summarize(cut, room, "model", situation.focus, everything) if cut else None
     if drafts.begun is not None or not wants_summary(situation) or not in_background(situation, room):
         return None
-    cut = plan_cut(situation, room, room.worthwhile, [room.tail])
+    if _record_is_full(situation):
+        return Summarize(_oldest_blocks(situation), room, RECORD_FULL, "", everything)
+    cut = plan_cut(situation, room, room.worthwhile // 2, [room.tail])
     return Summarize(cut, room, "proactive", "", everything) if cut else None
 
 
 def wants_summary(situation: Situation) -> bool:
-    return situation.size > min(situation.room.early, situation.room.limit)
+    """Where `auto` can fold, a summary is wanted only for what no fold would free."""
+    room, size = situation.room, situation.size
+    threshold = min(room.early, room.limit)
+    if size <= threshold or not auto.folds(situation):
+        return size > threshold or _record_is_full(situation)
+    return _record_is_full(situation) or size - auto.stakes(situation).freed > threshold
+
+
+def may_use(situation: Situation, draft: Draft) -> bool:
+    """Return whether to put a background summary into the view now, or to keep it for a better moment."""
+    if draft.reason == "model" or not draft.written or situation.size > situation.room.limit:
+        return True
+    if draft.reason == RECORD_FULL:  # it rewrites the whole cache, as a fold has just done to most of it
+        return "fold" in situation.edits_made or situation.cache_is_gone
+    return situation.may_choose
 
 
 def in_background(situation: Situation, room: Room) -> bool:
@@ -79,25 +101,24 @@ def in_background(situation: Situation, room: Room) -> bool:
 
 def use_draft(situation: Situation, draft: Draft, room: Room) -> Apply | Discard:
     """Return the compaction that puts a draft in place of all before its cut, if that is of any use."""
-    if draft.by == "cancelled" or draft.cut < situation.view.layout.cut:
+    layout = situation.view.layout
+    if draft.cut < layout.cut:  # folds have been made since: it replaces the blocks that it covers
+        draft = replace(draft, cut=max((block.cut for block in layout.blocks if block.cut <= draft.cut), default=0))
+    if draft.by == "cancelled" or not draft.cut:
         return Discard(draft)
-    before, change = situation.size, _compaction(situation, draft, room)
-    after = before - _folded(situation, draft.cut) + situation.scale.tokens_in(len(utf8(change.text)))
+    action, before = _applied(situation, draft, room), situation.size
+    after = action.tokens_after
     gains = after < before - before // _LEAST_GAIN or after <= room.window < before
-    if gains or draft.reason in _MAY_GROW:
-        return Apply(change, draft.reason, after, draft=draft)
-    return Discard(draft)
+    return action if gains or draft.reason in _MAY_GROW else Discard(draft)
 
 
 def tightened(situation: Situation, room: Room, reason: str, least_gain: int = 0) -> Apply | None:
     """Write the standing record anew for less room, when there is nothing more to fold."""
-    standing = situation.view.layout.compaction
-    if standing is None:
+    cut = situation.view.layout.cut
+    if not cut or _freeable(situation, cut) - situation.scale.tokens_in(_RECORD_FRAME) <= least_gain:
         return None
-    expected = situation.scale.tokens_in(_RECORD_FRAME) + room.digest // 2
-    if _freeable(situation, standing.cut) - expected <= least_gain:
-        return None
-    return _rewritten(situation, standing, room, reason)
+    action = _rewritten(situation, cut, room, reason)
+    return action if situation.size - action.tokens_after > max(least_gain, _LEAST_TIGHTENING) else None
 
 
 def restored(situation: Situation) -> Apply | None:
@@ -106,38 +127,91 @@ def restored(situation: Situation) -> Apply | None:
     if standing is None or not hides_summary(standing):
         return None
     tokens = situation.scale.tokens_in(len(utf8(standing.summary)))
-    if tokens >= 2 * room.summary or situation.size + tokens + room.digest >= min(room.early, room.limit):
+    if tokens >= 2 * room.summary or situation.size + tokens + room.names >= min(room.early, room.limit):
         return None
-    return _rewritten(situation, standing, room, _RESTORED)
+    return _rewritten(situation, standing.cut, room, _RESTORED)
 
 
-def _rewritten(situation: Situation, standing: Compaction, room: Room, reason: str) -> Apply | None:
-    action = use_draft(situation, Draft(reason, standing.summary, cut=standing.cut), room)
-    return action if isinstance(action, Apply) else None
+def _rewritten(situation: Situation, cut: int, room: Room, reason: str) -> Apply:
+    standing = situation.view.layout.compaction
+    return _applied(situation, Draft(reason, standing.summary if standing else "", cut=cut), room)
+
+
+def _applied(situation: Situation, draft: Draft, room: Room) -> Apply:
+    change = _compaction(situation, draft, room)
+    written = situation.scale.tokens_in(len(utf8(block_text(situation.history, situation.view.layout, change))))
+    return Apply(change, draft.reason, situation.size - _folded(situation, draft.cut) + written, draft=draft)
+
+
+def _cut_with_tail(situation: Situation, keep: int) -> Cut | None:
+    """Where the tail is short enough already, folded blocks are still there to summarize."""
+    view = situation.view
+    has_folds = len(view.layout.blocks) > bool(view.layout.compaction)
+    if has_folds and standing_cut(view).tail <= keep:
+        return standing_cut(view)
+    return find_cut(view, keep, situation.policy) or (standing_cut(view) if has_folds else None)
+
+
+def _record_is_full(situation: Situation) -> bool:
+    blocks = situation.view.layout.blocks
+    written = sum(
+        [len(line) for block in blocks if isinstance(block, Fold) for line in block.lines if type(line) is str]
+    )
+    return len(blocks) > 1 and situation.scale.tokens_in(written) > situation.room.lines
+
+
+def _oldest_blocks(situation: Situation) -> Cut:
+    """Return the cut that leaves the newest block, unless the others are only a summary already."""
+    view = situation.view
+    blocks = view.layout.blocks
+    cut = blocks[-2].cut if isinstance(blocks[-2], Fold) else blocks[-1].cut
+    return replace(standing_cut(view), depth=cut)
+
+
+def quoted_tokens(situation: Situation, cut: int) -> int:
+    """Estimate the tokens of the user's words before a cut."""
+    history, policy, answer, weight = situation.history, situation.policy, "", 0
+    for message in history.messages[history.lead : history.start(cut)]:
+        if message.role == "user" and not is_output(answer, message, policy):
+            weight += message.weight
+        answer = message.text if message.role == "assistant" else ""
+    return situation.scale.tokens_in(weight)
 
 
 def _folded(situation: Situation, cut: int) -> int:
-    view = situation.view
-    if view.layout.compaction and cut == view.layout.cut:
-        return situation.scale.tokens_in(len(utf8(view.layout.compaction.text)))
-    return situation.scale.tokens_in(view.weight_before(view.index(cut)) - view.weight_before(view.history.lead))
+    """Return the tokens of the blocks and the messages before a cut, less the system messages, which are carried."""
+    view, lead = situation.view, situation.history.lead
+    blocks = sum(block.cut <= cut for block in view.layout.blocks)
+    weight = sum(item.source.weight for item in view.items[lead : lead + blocks])
+    if cut > view.layout.cut:
+        steps = view.items[view.index(view.layout.cut) : view.index(cut)]
+        weight += sum(_own_weight(item) for item in steps if item.source.role != "system")
+    return situation.scale.tokens_in(weight)
+
+
+def _own_weight(item: Item) -> int:
+    """A user message may have been merged into the record, which then holds its weight."""
+    return item.source.weight if item.source.role == "user" and not item.message.raw else item.message.weight
 
 
 def _freeable(situation: Situation, cut: int) -> int:
-    return _folded(situation, cut) - situation.scale.tokens_in(pinned_weight(situation.view, cut))
+    return _folded(situation, cut) - situation.scale.tokens_in(pinned_weight(situation.view, cut, situation.policy))
 
 
 def _compaction(situation: Situation, draft: Draft, room: Room) -> Compaction:
     """Fit the summary and the digest into what the tail leaves, and into less than they replace."""
     scale, folded = situation.scale, _freeable(situation, draft.cut)
     frame = scale.tokens_in(_RECORD_FRAME)
-    available = max(int(room.window * _USABLE_WINDOW) - (situation.size - folded) - frame, room.digest // 2)
+    available = int(room.window * _USABLE_WINDOW) - (situation.size - folded) - frame
     if draft.reason not in _MAY_GROW:
         available = min(available, int(folded * _LARGEST_RECORD_SHARE) - frame)
-    most = scale.weight_of(min(2 * room.summary, max(available - room.digest, available // 3)))
+    quoted = min(room.instructions, quoted_tokens(situation, draft.cut))
+    most = scale.weight_of(min(2 * room.summary, max(available - quoted - room.names, available // 3)))
+    # A window that is a guess may seem to leave no room, and the user's words are worth the risk.
+    available = max(available, min(room.instructions // 4, int(folded * _LARGEST_RECORD_SHARE) - frame, quoted + frame))
     summary = draft.summary
     if (weight := len(utf8(summary))) > most:
         summary = clipped(summary, most * len(summary) // weight) if most > _LEAST_SUMMARY else ""
-    budget = max(0, min(scale.weight_of(room.digest), scale.weight_of(available) - len(utf8(summary))))
-    change = compaction_at(situation.protocol, situation.view, draft.cut, summary, budget, recall=situation.recalls)
-    return replace(change, summary=draft.summary)  # the next summary builds on all of it
+    budget = max(0, min(scale.weight_of(room.instructions), scale.weight_of(available) - len(utf8(summary))))
+    change = compaction_at(situation, draft.cut, summary, budget, scale.weight_of(room.names))
+    return replace(change, summary=draft.summary, failure=draft.cause)  # the next summary builds on all of it

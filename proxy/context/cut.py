@@ -1,11 +1,16 @@
-"""Where a compaction may cut, and what it carries over."""
+"""Where the view may be cut into record and tail, and what is carried past a cut."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from proxy.config import Policy
+from proxy.context.origins import answer_before, is_output
 from proxy.context.view import View
 from proxy.log.history import History
+from proxy.protocols.message import Message, Part
+
+_LOOK_BACK = 200  # messages in which the last results are looked for
 
 
 class Cut(Struct, frozen=True, gc=False):
@@ -14,13 +19,13 @@ class Cut(Struct, frozen=True, gc=False):
     splits_turn: bool
 
 
-def find_cut(view: View, keep: int) -> Cut | None:
+def find_cut(view: View, keep: int, policy: Policy) -> Cut | None:
     """Return where the tail starts, or None when nothing is old enough to fold.
 
     The tail weighs at most `keep`, except that it always holds what the model has not yet answered.
     """
     found, new = None, view.weight - view.weight_before(view.unseen)
-    for cut in _cuts(view):
+    for cut in _cuts(view, policy):
         if cut.tail > keep and found:
             break
         if cut.tail >= new:
@@ -28,31 +33,31 @@ def find_cut(view: View, keep: int) -> Cut | None:
     return found
 
 
-def last_cut(view: View) -> Cut | None:
+def last_cut(view: View, policy: Policy) -> Cut | None:
     """Return the cut of last resort, which folds all but the newest user message."""
-    newest = next(item for item in reversed(view.items) if item.source.role != "system")
-    depth = len(view.history.ids)
-    if newest.source.role == "tool" and depth > view.layout.cut:
+    index = next(at for at in range(len(view.items) - 1, -1, -1) if view.items[at].source.role != "system")
+    newest, depth = view.items[index].source, len(view.history.ids)
+    if (newest.role == "tool" or is_output(answer_before(view, index), newest, policy)) and depth > view.layout.cut:
         return Cut(depth, 0, True)
-    return next(_cuts(view), None)
+    return next(_cuts(view, policy), None)
 
 
-def _cuts(view: View) -> Iterator[Cut]:
-    """Yield each place before a user or assistant message that parts no call from its result, the latest first."""
-    items, opener = view.items, ""
-    waiting: set[str] = set()
-    for index in range(len(items) - 1, view.history.lead, -1):
-        item, previous = items[index], items[index - 1]
-        if item.depth <= view.layout.cut:
-            return
-        for part in reversed(item.source.parts):
-            if part.call_id:
-                answers = part.kind == "result" or (part.kind == "other" and part.name.endswith(("_result", "_output")))
-                (waiting.add if answers else waiting.discard)(part.call_id)
-        opener = opener if item.source.role == "system" else item.source.role
-        opens = opener == "user" or (opener == "assistant" != previous.source.role)
-        if opens and not waiting and previous.depth < item.depth:
-            yield Cut(item.depth, view.weight - previous.weight, opener == "assistant")
+def standing_cut(view: View) -> Cut:
+    return Cut(view.layout.cut, view.weight - view.weight_before(view.index(view.layout.cut)), True)
+
+
+def tail_for_results(view: View, count: int) -> int:
+    """Return the weight of the shortest tail that holds the last few results, with their calls."""
+    items, index = view.items, len(view.items)
+    first = max(view.index(view.layout.cut), index - _LOOK_BACK)
+    while index > first and count > 0:
+        index -= 1
+        count -= len(items[index].source.of("result"))
+    while index > first and items[index - 1].source.role == "tool":
+        index -= 1
+    while index > first and items[index - 1].source.role == "assistant":
+        index -= 1
+    return view.weight - view.weight_before(index)
 
 
 def carried_depths(history: History, cut: int, budget: int) -> tuple[int, ...]:
@@ -68,9 +73,73 @@ def carried_depths(history: History, cut: int, budget: int) -> tuple[int, ...]:
         if message.role != "system":
             continue
         structural = message is first or any(part.fixed for part in message.parts)
-        said = message.words or message.normal
+        said = message.text or message.normal
         if structural or (said and said not in seen and message.weight <= budget):
             chosen.add(history.depths[index])
             seen.add(said)
             budget -= message.weight
     return tuple(sorted(chosen))
+
+
+def kept_depths(history: History, cut: int) -> tuple[int, ...]:
+    """Return the depths of the steps before a cut that later messages need: open calls, and loaded tools."""
+    messages = history.messages[: history.start(cut)]
+    needed: dict[object, int] = {}  # the index of a message in each such step
+    for index, message in enumerate(messages):
+        for part in message.parts:
+            if part.lingers:
+                needed.setdefault(part.call_id if part.kind != "other" else index, index)
+            elif part.kind == "result":
+                needed.pop(part.call_id, None)
+    return tuple(sorted({history.depths[at] for index in needed.values() for at in _step_around(messages, index)}))
+
+
+def _step_around(messages: Sequence[Message], index: int) -> range:
+    """Return the indexes of an answer and of its results."""
+    start = index
+    for role in ("tool", "assistant")[messages[index].role == "assistant" :]:
+        while start and messages[start - 1].role == role:
+            start -= 1
+    end = index + 1
+    for role in ("assistant", "tool")[messages[index].role == "tool" :]:
+        while end < len(messages) and messages[end].role == role:
+            end += 1
+    return range(start, end)
+
+
+def _cuts(view: View, policy: Policy) -> Iterator[Cut]:
+    """Yield each place before a user or assistant message that parts no call from its result, the latest first."""
+    items, opener = view.items, ""
+    waiting: set[str] = set()
+    lingering = {part.call_id for message in view.history.messages for part in message.parts if part.lingers}
+    for index in range(len(items) - 1, view.history.lead, -1):
+        item, previous = items[index], items[index - 1]
+        if item.depth <= view.layout.cut:
+            return
+        for part in reversed(item.source.parts):
+            if part.call_id and _answers(part):
+                waiting.add(part.call_id)
+            else:
+                waiting.discard(part.call_id)
+        if waiting and item.source.role == "tool" and _is_late(view, index):
+            waiting -= lingering  # its call can be kept beside the record
+        if item.source.role != "system":
+            opener = "tool" if is_output(answer_before(view, index), item.source, policy) else item.source.role
+        opens = opener == "user" or (opener == "assistant" and previous.source.role != "assistant")
+        if opens and not waiting and previous.depth < item.depth:
+            yield Cut(item.depth, view.weight - previous.weight, opener == "assistant")
+
+
+def _is_late(view: View, index: int) -> bool:
+    """Return whether a message holds a result whose call is not in the answer just before it."""
+    results = {part.call_id for part in view.items[index].source.parts}
+    while index and view.items[index - 1].source.role != "assistant":
+        index -= 1
+    while index and view.items[index - 1].source.role == "assistant":
+        index -= 1
+        results -= {part.call_id for part in view.items[index].source.parts}
+    return bool(results - {""})
+
+
+def _answers(part: Part) -> bool:
+    return part.kind == "result" or (part.kind == "other" and part.name.endswith(("_result", "_output")))

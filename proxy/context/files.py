@@ -23,14 +23,20 @@ def files_touched(messages: Iterable[Message]) -> tuple[tuple[str, ...], tuple[s
     touched: dict[str, bool] = {}
     for message in messages:
         for part in message.parts:
-            for path, modified in _touches(part) if part.kind == "call" else ():
+            for path, modified in touches(part) if part.kind == "call" else ():
                 touched[path] = touched.pop(path, False) or modified
     latest = list(reversed(touched))
     return tuple(path for path in latest if not touched[path]), tuple(path for path in latest if touched[path])
 
 
-def _touches(call: Part) -> list[tuple[str, bool]]:
-    name = call.name.lower().rpartition("__")[2].replace("_", "")
+def plain_name(tool: str) -> str:
+    """Return a tool's name as the tables have it: without its server's prefix, in lower case, with no underscores."""
+    return tool.lower().rpartition("__")[2].replace("_", "").replace("-", "")
+
+
+def touches(call: Part) -> list[tuple[str, bool]]:
+    """Return the files that a call names, and whether it modifies each."""
+    name = plain_name(call.name)
     if name in _READERS or name in _WRITERS:
         arguments = json_object(call.text) or {}
         modified = name in _WRITERS and arguments.get("command") != "view"

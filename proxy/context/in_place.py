@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from proxy.context import marks
 from proxy.context.actions import Summarize
 from proxy.context.digest import hides_summary
 from proxy.context.outgoing import Changes, fields_for, messages_for
@@ -40,9 +41,10 @@ def in_place(situation: Situation, wanted: Summarize) -> InPlace | None:
     limit = _output_limit(envelope, wanted)
     reply = min(limit or room.summary, room.summary) + _TEMPLATE_TOKENS
     # Showing the model all that is cached costs less than showing it only what is folded.
-    for depth in (wanted.cached_depth, wanted.cut.depth):
+    least_depth = max(wanted.cut.depth, view.layout.cut)
+    for depth in (wanted.cached_depth, least_depth):
         size = situation.scale.size(situation.setup_weight + view.weight_before(view.index(depth)) + len(question))
-        if depth >= wanted.cut.depth and size + reply <= room.window * _USABLE_WINDOW:
+        if depth >= least_depth and size + reply <= room.window * _USABLE_WINDOW:
             return InPlace(depth, question, limit, size)
     return None
 
@@ -50,10 +52,7 @@ def in_place(situation: Situation, wanted: Summarize) -> InPlace | None:
 def in_place_messages(situation: Situation, asked: InPlace) -> list[Message]:
     protocol, view = situation.protocol, situation.view
     messages = messages_for(situation, view.messages(asked.depth), situation.served)
-    marks = [mark for item in view.items for mark in item.message.marks]
-    if sum(len(one.marks) for one in messages) < len(marks) and not messages[-1].marks:
-        messages[-1] = protocol.marked(messages[-1], marks[-1])  # the client's last marker is past the end
-    return appended(protocol, messages, asked.question)
+    return appended(protocol, marks.marked_prefix(situation, messages), asked.question)
 
 
 def in_place_body(situation: Situation, asked: InPlace) -> bytes:

@@ -2,48 +2,48 @@
 
 from msgspec.structs import replace
 
-from proxy.context import signs
+from proxy.context import signs, trials
 from proxy.context.actions import Need
-from proxy.context.lessons import Counted, Guessed, Lesson, Outgrown, Overflowed, Stated
+from proxy.context.lessons import Lesson, Overflowed, Stated, TrialFailed, TrialPassed, Upheld
 from proxy.context.outgoing import MOST_HIDDEN_ROUNDS
 from proxy.context.progress import learned
-from proxy.context.refusals import ASSUMED_EXCESS, VAGUE, judge_refusal, may_retry, overflow_need
+from proxy.context.readings import read_length_stop, read_usage
+from proxy.context.refusals import VAGUE, judge_refusal, may_retry, overflow_need, refusal_in
 from proxy.context.situation import Situation
-from proxy.context.verdicts import Answered, Continue, Deliver, Failed, Outcome, Refuse, Retry, Serve, Tried, Verdict
-from proxy.log.entries import Window
-from proxy.protocols.message import Reply
+from proxy.context.verdicts import (
+    Answered,
+    Continue,
+    Deliver,
+    Failed,
+    Outcome,
+    Refuse,
+    Retry,
+    Serve,
+    Tried,
+    Try,
+    Verdict,
+)
 
-_LENGTH = "length stop"
-_LEAST_FILLED = 1000  # tokens; a length stop at less says nothing of a window
-_BEYOND_SETUP = 1.2  # nor does one that is not this far past the system prompt and the tools
-_NEAR_ADVERTISED = 1.5  # a truncated request shows that a smaller advertised window is real, if it is within this
-_BELOW_TRUNCATED = 0.9  # of a request that was truncated: the most that its window is taken to be
+Judgement = tuple[Verdict, list[Lesson]]
 DELIVER = Deliver()
+_LENGTH = "length stop"
+_SEND = Retry("")  # the real request, after a count or a test that was no fault of its own
+_TOO_LARGE = ("overflow", "output_budget", "payload")
 
 
-def judge(situation: Situation, outcome: Outcome, tried: Tried) -> tuple[Verdict, list[Lesson]]:
+def judge(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
     if situation.passive:
         return DELIVER, []
-    if isinstance(outcome, Failed):
-        return judge_refusal(situation, outcome, tried)
-    lessons = _read_usage(situation, outcome)
-    misread = bool(lessons) and isinstance(lessons[-1], Overflowed)
-    if misread and not outcome.sent_on and situation.edits_allowed:
-        return _after_misreading(_taught(situation, lessons), tried), lessons
-    reply = outcome.reply
-    if not outcome.final:
-        return DELIVER, lessons
-    if situation.served and (calls := [call for call in reply.calls if call.name in situation.served]):
-        rounds_left = tried.served_rounds < MOST_HIDDEN_ROUNDS
-        return Serve(calls, rounds_left and reply.stop != "length" and not reply.awaits(situation.served)), lessons
-    if not misread and signs.reply_hit_window(situation, reply):
-        lessons += _read_length_stop(situation, reply)
-        return _after_length_stop(_taught(situation, lessons), outcome, tried), lessons
-    return DELIVER, lessons
+    if situation.trial and situation.trial.name == trials.GUESS_TEST:
+        return _judge_guess_test(situation, outcome, tried)
+    if situation.trial:
+        return _judge_net_trial(situation, outcome, tried)
+    return _judge(situation, outcome, tried)
 
 
-def wants_count(situation: Situation, reply: Reply) -> bool:
+def wants_count(situation: Situation, outcome: Answered) -> bool:
     """Return whether `judge` needs `signs.least_tokens`, and fresh word from the server, to judge this reply."""
+    reply = outcome.reply
     if not signs.counts_the_request(situation, reply):
         return False
     return signs.fills_window(situation, reply.usage.input) or signs.looks_truncated(situation, reply.usage.input)
@@ -53,10 +53,75 @@ def with_verdict(tried: Tried, verdict: Verdict) -> Tried:
     match verdict:
         case Serve():
             return replace(tried, served_rounds=tried.served_rounds + 1)
-        case Retry(remedy) | Continue(remedy):
+        case Try(trial):
+            return replace(tried, remedies=tried.remedies | {trial.name})
+        case Retry(remedy) | Continue(remedy) if remedy:
             vague = tried.vague_overflows + (remedy == VAGUE)
             return Tried(tried.retries + 1, vague, tried.served_rounds, tried.remedies | {remedy})
     return tried
+
+
+def _judge(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
+    if isinstance(outcome, Failed):
+        return (_SEND, []) if outcome.changes.counts_only else judge_refusal(situation, outcome, tried)
+    reply, lessons = outcome.reply, read_usage(situation, outcome)
+    overflow = _overflow_in(lessons)
+    if overflow and not outcome.sent_on and situation.edits_allowed:
+        return _after_misreading(_taught(situation, lessons), overflow, tried), lessons
+    if outcome.stage != "whole":
+        return _SEND if outcome.stage == "count" else DELIVER, lessons
+    if situation.served and (calls := [call for call in reply.calls if call.name in situation.served]):
+        rounds_left = tried.served_rounds < MOST_HIDDEN_ROUNDS
+        answered = situation.envelope.formatted and bool(reply.text)  # a second value would spoil the first
+        again = rounds_left and reply.stop != "length" and not answered and not reply.awaits(situation.served)
+        return Serve(calls, again), lessons
+    if not overflow and signs.reply_hit_window(situation, reply):
+        lessons += read_length_stop(situation, reply)
+        return _after_length_stop(_taught(situation, lessons), outcome, tried), lessons
+    return DELIVER, lessons
+
+
+def _judge_net_trial(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
+    trial, before = situation.trial, situation.before_trial
+    assert trial and before
+    if isinstance(outcome, Answered):
+        verdict, lessons = _judge(situation, outcome, tried)
+        if not _overflow_in(lessons) or outcome.sent_on or trial.fallback != "no edits":
+            undecided = outcome.stage == "head" and verdict is DELIVER
+            return verdict, lessons if undecided else [TrialPassed(), *lessons]
+        return _SEND, [TrialFailed()]  # the whole history is too large; the request fails again, and the net goes on
+    cause = refusal_in(situation, outcome).cause
+    whole = trial.fallback == "no edits"
+    if cause in _TOO_LARGE and not whole:  # the unexplained error has gone
+        verdict, lessons = judge_refusal(situation, outcome, tried)
+        return verdict, [TrialPassed(), *lessons]
+    # If the client's own history is refused for anything but its size or its signatures, the fault is the client's.
+    goes_on = cause in (*_TOO_LARGE, "signature") if whole else cause != "other"
+    following = trials.next_in_net(before, outcome, cause, tried.remedies) if goes_on and not outcome.sent_on else None
+    if following is None and whole and cause in _TOO_LARGE:  # its error is not the one to tell the client
+        return _SEND, [TrialFailed()]
+    return Try(following) if following else DELIVER, [TrialFailed()]
+
+
+def _judge_guess_test(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
+    before = situation.before_trial
+    assert before and before.beliefs.guess
+    guess = before.beliefs.guess
+    if isinstance(outcome, Failed):
+        _, lessons = judge_refusal(situation, outcome, tried)
+        kept: list[Lesson] = [one for one in lessons if isinstance(one, Stated)]
+        upheld = Upheld(guess, confirms=bool(_overflow_in(lessons)))
+        return DELIVER if outcome.sent_on else _SEND, [TrialFailed(), upheld, *kept]
+    verdict, lessons = _judge(situation, outcome, tried)
+    truncated = guess.truncates and not signs.read_more_than(outcome.reply, guess.tokens)
+    blank = outcome.stage == "whole" and signs.is_blank(outcome.reply)
+    if not outcome.sent_on and (truncated or blank or _overflow_in(lessons)):
+        return _SEND, [TrialFailed(), Upheld(guess, confirms=True)]
+    return verdict, lessons if outcome.stage == "head" else [TrialPassed(), *lessons]
+
+
+def _overflow_in(lessons: list[Lesson]) -> Overflowed | None:
+    return next((lesson for lesson in lessons if isinstance(lesson, Overflowed)), None)
 
 
 def _taught(situation: Situation, lessons: list[Lesson]) -> Situation:
@@ -65,59 +130,15 @@ def _taught(situation: Situation, lessons: list[Lesson]) -> Situation:
     return situation
 
 
-def _read_usage(situation: Situation, outcome: Answered) -> list[Lesson]:
-    """The lessons end with `Overflowed` if the model did not get the whole request."""
-    reply, window = outcome.reply, situation.window
-    reported = reply.usage.input
-    if not signs.counts_the_request(situation, reply):
-        return []
-    lessons: list[Lesson] = []
-    if window and reported > window.tokens:
-        if window.source not in ("config", "server"):  # a server that refuses what is too large has taken this
-            lessons.append(Outgrown())
-        elif not situation.envelope.elastic:  # z.ai accepts what is too large, and counts all of it
-            return [Counted(reported), Overflowed("usage", reported)]
-    if signs.prompt_filled_window(situation, reply):
-        if not (window and window.stated):
-            lessons.append(Guessed(Window(reported, "guess")))
-        return [*lessons, Counted(max(situation.size, int(reported * ASSUMED_EXCESS))), Overflowed("length", reported)]
-    if signs.fills_window(situation, reported) or reported < outcome.least_tokens:
-        return [*lessons, *_read_truncation(situation, reply), Overflowed("truncation", reported)]
-    # The usage in the head of Ollama's streams is only its guess, from before it truncates.
-    if outcome.final and signs.calibrates(situation, reported):
-        lessons.append(Counted(reported, whole=True))
-    return lessons
-
-
-def _read_truncation(situation: Situation, reply: Reply) -> list[Lesson]:
-    read, advertised, size = reply.usage.input, situation.known.advertised, situation.size
-    lesson: Stated | Guessed
-    if read <= advertised < size * _NEAR_ADVERTISED:
-        lesson = Stated(Window(advertised, "server", truncates=True))
-    else:
-        # Ollama writes on past its window, up to the output limit; other servers stop at the window.
-        if reply.stop == "length" and reply.usage.output < situation.envelope.limit:
-            read += reply.usage.output
-        tokens = max(read, min(signs.fitted_before(situation), int(size * _BELOW_TRUNCATED)))
-        lesson = Guessed(Window(tokens, "guess", truncates=True))
-    if size <= lesson.window.tokens:  # so the estimate was low
-        return [lesson, Counted(int(lesson.window.tokens * ASSUMED_EXCESS))]
-    return [lesson]
-
-
-def _after_misreading(situation: Situation, tried: Tried) -> Verdict:
-    window = situation.window
+def _after_misreading(situation: Situation, overflow: Overflowed, tried: Tried) -> Verdict:
+    """An empty reply tells no lie, so it is delivered if nothing helps. An answer to half a prompt is not."""
+    window, otherwise = situation.window, DELIVER if overflow.sign == "blank" else Refuse()
     if window is None or not may_retry(situation, tried):
-        return Refuse()
-    return Retry("truncation", overflow_need(situation, window.tokens, "truncation"), otherwise=Refuse())
-
-
-def _read_length_stop(situation: Situation, reply: Reply) -> list[Lesson]:
-    filled, window = (reply.usage.input or situation.size) + reply.usage.output, situation.window
-    telling = filled >= _LEAST_FILLED and filled > situation.fixed * _BEYOND_SETUP
-    if telling and not (window and window.stated):
-        return [Guessed(Window(filled, "guess")), Overflowed("length", filled)]
-    return [Overflowed("length", filled)]
+        return otherwise
+    guess = situation.beliefs.guess
+    tokens = min(window.tokens, guess.tokens) if guess else window.tokens
+    remedy = VAGUE if overflow.sign == "blank" else "truncation"
+    return Retry(remedy, overflow_need(situation, tokens, "truncation"), otherwise=otherwise)
 
 
 def _after_length_stop(situation: Situation, outcome: Answered, tried: Tried) -> Verdict:

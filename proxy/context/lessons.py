@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from proxy.log.beliefs import Guess
 from proxy.log.entries import Window
 
 
@@ -25,11 +26,40 @@ class Stated(Lesson, frozen=True):
 class Guessed(Lesson, frozen=True):
     """A sign points to a window. That holds for this conversation alone."""
 
-    window: Window
+    tokens: int
+    truncates: bool = False
+    stated: bool = False
+
+
+class Upheld(Lesson, frozen=True):
+    """A test has not disproved the conversation's guess."""
+
+    guess: Guess
+    confirms: bool  # it showed the sign again, and did not fail for some other cause
+
+
+class Blank(Lesson, frozen=True):
+    """The reply was empty, or no longer is."""
+
+    empty: bool
+
+
+class Cached(Lesson, frozen=True):
+    """The provider has reported a cache write."""
+
+
+class TrialPassed(Lesson, frozen=True):
+    """The form on trial got an answer, and is kept."""
+
+
+class TrialFailed(Lesson, frozen=True):
+    """The form on trial did no better, and leaves no trace."""
 
 
 class Outgrown(Lesson, frozen=True):
     """The provider has read more than the window that was learned, listed or guessed."""
+
+    tokens: int
 
 
 class NoUsageOption(Lesson, frozen=True):

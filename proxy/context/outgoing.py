@@ -4,10 +4,9 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from proxy.context import marks
 from proxy.context.served import declarations, tools_holder
-from proxy.context.signs import is_doubtful
 from proxy.context.situation import Situation
-from proxy.context.view import with_cache_marks
 from proxy.protocols.message import Message
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.request import body_of, frame_of
@@ -26,18 +25,23 @@ class Changes(Struct, frozen=True, gc=False):
     limit: int = 0
     usage: bool = False  # ask for usage in the stream
     no_calls: bool = False
+    counts_only: bool = False  # ask for no reply to speak of, only for the usage
+    setup_marker: marks.SetupMarker = "as it is"
 
 
 NO_CHANGES = Changes()
 
 
 def changes_for(situation: Situation, served_rounds: int) -> Changes:
-    if not situation.edits_allowed:
+    if not situation.edits_allowed or _as_it_came(situation):
         return NO_CHANGES
     fields = situation.envelope.fields
-    wants_usage = (situation.view.layout.shrunk or is_doubtful(situation)) and not situation.known.refuses_usage_option
-    usage = wants_usage and situation.protocol.with_usage(fields) is not fields
-    return Changes(situation.served, lowered_limit(situation), usage, served_rounds >= MOST_HIDDEN_ROUNDS)
+    may_ask = not situation.known.refuses_usage_option and not situation.beliefs.fallback
+    usage = situation.view.layout.shrunk and may_ask and situation.protocol.with_usage(fields) is not fields
+    tools, last_round = situation.served, served_rounds >= MOST_HIDDEN_ROUNDS
+    if last_round and situation.envelope.calls == "required":  # the client needs a call, so it has to be one of its own
+        tools, last_round = (), False
+    return Changes(tools, lowered_limit(situation), usage, last_round, setup_marker=marks.setup_marker(situation))
 
 
 def lowered_limit(situation: Situation) -> int:
@@ -56,9 +60,10 @@ def output_room(situation: Situation, window: int) -> int:
 def body_for(situation: Situation, changes: Changes) -> bytes | None:
     """Return the body to send, or None when it is the client's own."""
     view, envelope = situation.view, situation.envelope
-    if not situation.edits_allowed or not (view.layout.edits or situation.hidden or changes != NO_CHANGES):
+    differs = view.layout.edits or situation.hidden or changes != NO_CHANGES
+    if not differs or not situation.edits_allowed or _as_it_came(situation):
         return None
-    marked = with_cache_marks(situation.protocol, view, len(envelope.marks))
+    marked = marks.marked_view(situation)
     if changes not in envelope.frames:
         envelope.frames.clear()
         envelope.frames[changes] = frame_of(situation.protocol, fields_for(situation, changes))
@@ -69,10 +74,16 @@ def fields_for(situation: Situation, changes: Changes) -> Json:
     protocol, fields = situation.protocol, situation.envelope.fields
     if changes.tools and tools_holder(situation.envelope, situation.history) is None:
         fields = protocol.with_tools(fields, declarations(changes.tools))
+    if changes.setup_marker == "added":
+        fields = protocol.with_setup_marker(fields, marks.EPHEMERAL)
+    elif changes.setup_marker == "borrowed":
+        fields = protocol.without_first_marker(fields)
     if changes.limit:
         fields = protocol.with_limit(fields, changes.limit)
     if changes.no_calls:
         fields = protocol.without_calls(fields)
+    if changes.counts_only:
+        return protocol.for_count(fields)
     return protocol.with_usage(fields) if changes.usage else fields
 
 
@@ -82,6 +93,10 @@ def messages_for(situation: Situation, messages: list[Message], tools: tuple[str
     if holder is None:
         return messages
     return [*messages[:holder], _extended(situation.protocol, messages[holder], tools), *messages[holder + 1 :]]
+
+
+def _as_it_came(situation: Situation) -> bool:
+    return situation.trial is not None and situation.trial.own_bytes
 
 
 @lru_cache(64)  # the message lasts from request to request, and is large

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.context import compaction, triggers
+from proxy.context import auto, compaction, marks, triggers
 from proxy.context.actions import Action, Apply, Discard, Leave, Need, Recount, Skip
 from proxy.context.progress import ORDER_STEP
 from proxy.context.pruning import used_before
 from proxy.context.shrink import shrink
 from proxy.context.signs import is_near_edge
 from proxy.context.situation import Situation
-from proxy.log.edits import BranchSummary
+from proxy.log.edits import BranchSummary, ContextEdit
 
 _MOST_SHRINKS = 8  # in a row, for a request that no provider has refused
 _IN_RESERVE = Need("window", "in reserve")
@@ -29,7 +29,7 @@ def plan(situation: Situation) -> Action:
     for step in due_steps(situation):
         if action := step.propose(situation):
             return action if action.step else replace(action, step=step.name)
-    return Leave(triggers.why_not(situation))
+    return Leave(auto.why_not(situation))
 
 
 def due_steps(situation: Situation) -> list[Step]:
@@ -57,6 +57,11 @@ def _add_branch_summary(situation: Situation) -> Action | None:
     return (
         Apply(BranchSummary(draft.record, draft.summary, draft.abandoned), draft.reason, draft=draft) if draft else None
     )
+
+
+def _has_summary_to_use(situation: Situation) -> bool:
+    draft = situation.drafts.compaction
+    return draft is not None and compaction.may_use(situation, draft)
 
 
 def _use_summary(situation: Situation) -> Action | None:
@@ -89,11 +94,16 @@ def _wants_count(situation: Situation) -> bool:
 STEPS = (
     Step(ORDER_STEP, lambda now: bool(now.orders), _follow_order, once=False),
     Step("add a branch summary", lambda now: now.drafts.branch is not None, _add_branch_summary),
-    Step("use a background summary", lambda now: now.drafts.compaction is not None, _use_summary),
+    Step("use a background summary", _has_summary_to_use, _use_summary),
     Step("prune on the mode's trigger", lambda now: triggers.named_trigger(now) is not None, triggers.on_trigger),
-    Step("prune when it pays", lambda now: triggers.paying_reason(now) is not None, triggers.when_it_pays),
+    Step("fold when it pays", lambda now: auto.fold_reason(now) is not None, auto.when_it_pays),
+    Step(
+        "mark the cache",
+        marks.should_mark,
+        lambda _: Apply(ContextEdit(marks_cache=True), "no cache markers", drops_thinking=False),
+    ),
     Step("count near the edge", _wants_count, lambda _: Recount(), once=False),
     Step("make room", lambda now: _need_of(now) is not None, _make_room, once=False),
-    Step("restore the summary", lambda now: now.edits_made == ("prune",), compaction.restored),
+    Step("restore the summary", lambda now: now.edits_made in (("prune",), ("fold",)), compaction.restored),
 )
 BEFORE_FIRST_ATTEMPT = frozenset(step.name for step in STEPS if step.once)

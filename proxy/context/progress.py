@@ -2,15 +2,27 @@
 
 from msgspec.structs import replace
 
-from proxy.config import Config
-from proxy.context.actions import Action, Apply, Discard, Need, Order, Postpone, ShortenRecalls
-from proxy.context.lessons import Counted, Guessed, Lesson, NoRoomForOutput, Outgrown
+from proxy.config import Config, Mode
+from proxy.context.actions import Action, Apply, Discard, Need, Order, Postpone, ShortenRecalls, Trial
+from proxy.context.auto import accrued_cost
+from proxy.context.lessons import (
+    Blank,
+    Cached,
+    Counted,
+    Guessed,
+    Lesson,
+    NoRoomForOutput,
+    Outgrown,
+    Stated,
+    TrialFailed,
+    Upheld,
+)
 from proxy.context.situation import Situation
 from proxy.context.tokens import Counter, refined
-from proxy.context.triggers import accrued_cost
-from proxy.context.view import View
-from proxy.context.windows import Known, taught
-from proxy.log.edits import Compaction, Edit, Prune
+from proxy.context.view import View, build_view
+from proxy.context.windows import Known, guess_from, postponed, taught, upheld
+from proxy.log.beliefs import NO_BELIEFS, Beliefs
+from proxy.log.edits import Edit, Shrink
 from proxy.log.entries import Meter, ReplyRecord
 from proxy.log.history import digest
 from proxy.protocols.protocol import Envelope, Protocol
@@ -32,6 +44,8 @@ def begin(
     passive: bool = False,
     orders: tuple[Order, ...] = (),
     last_directive: str = "",
+    mode: Mode | None = None,
+    client_ceiling: int = 0,
 ) -> Situation:
     """Return the situation of a request that has just come, carrying on from the last reply on its path."""
     situation = Situation(
@@ -45,7 +59,9 @@ def begin(
         last,
         passive,
         meter=last.meter if last else None,
-        guess=last.guess if last and last.model == model else None,
+        mode=mode,
+        client_ceiling=client_ceiling,
+        beliefs=_handed_on(last.beliefs) if last and last.model == model else NO_BELIEFS,
         reread_cost=last.reread_cost if last else 0,
         focus=last.focus if last else None,
         last_directive=last_directive,
@@ -90,7 +106,7 @@ def edited(situation: Situation, view: View) -> Situation:
         hidden=hidden,
         counted=None,
         edits_made=(*situation.edits_made, edit.kind),
-        reread_cost=0 if isinstance(edit.change, Prune | Compaction) else situation.reread_cost,
+        reread_cost=0 if isinstance(edit.change, Shrink) else situation.reread_cost,
     )
 
 
@@ -132,13 +148,62 @@ def learned(situation: Situation, lesson: Lesson) -> Situation:
             depth, moves = len(situation.history.ids), situation.view.layout.moves
             meter = Meter(tokens, situation.weight, depth, moves, situation.model, situation.setup_weight)
             return replace(situation, known=known, meter=meter, counted=None)
-        case Guessed(window):
-            return replace(situation, guess=window)
-        case Outgrown():
-            return replace(situation, known=known, guess=None)
+        case Guessed():
+            next_edit = len(situation.view.layout.edits)
+            return _believing(
+                situation, guess=guess_from(lesson, situation.beliefs.guess, known, situation.size, next_edit)
+            )
+        case Upheld(guess):
+            return _believing(situation, guess=upheld(guess))
+        case Stated() if situation.beliefs.guess:  # a figure is better than a guess
+            return _believing(replace(situation, known=known), guess=None)
+        case Outgrown(tokens):
+            guess_holds = situation.beliefs.guess and situation.beliefs.guess.tokens >= tokens
+            situation = replace(situation, known=known)
+            return situation if guess_holds else _believing(situation, guess=None)
+        case Blank(empty):
+            return _believing(situation, blanks=situation.beliefs.blanks + 1 if empty else 0)
+        case Cached():
+            return _believing(situation, writes_cache=True)
+        case TrialFailed() if situation.before_trial:
+            return situation.before_trial
         case NoRoomForOutput():
             return replace(situation, output_refused=True)
     return replace(situation, known=known)
+
+
+def on_trial(situation: Situation, trial: Trial) -> Situation:
+    """Return the situation as it would be in another form. This is slow on a large history."""
+    tried = settled_by(situation, trial)
+    if trial.edit:
+        layout = situation.view.layout.then(edit_for(situation, trial.edit))
+        tried = edited(tried, build_view(situation.protocol, situation.history, layout))
+    hidden = () if trial.fallback == "no edits" else tried.hidden
+    return replace(tried, hidden=hidden, trial=trial, before_trial=situation)
+
+
+def settled_by(situation: Situation, trial: Trial) -> Situation:
+    """Take on the beliefs that go with a trial's form."""
+    guess = None if trial.drops_guess else situation.beliefs.guess
+    return _believing(situation, guess=guess, fallback=trial.fallback or situation.beliefs.fallback)
+
+
+def test_postponed(situation: Situation) -> Situation:
+    guess = situation.beliefs.guess
+    return _believing(situation, guess=postponed(guess)) if guess else situation
+
+
+def probing(situation: Situation) -> Situation:
+    return _believing(situation, probed=situation.size)
+
+
+def _believing(situation: Situation, **beliefs: object) -> Situation:
+    return replace(situation, beliefs=replace(situation.beliefs, **beliefs))
+
+
+def _handed_on(beliefs: Beliefs) -> Beliefs:
+    guess = beliefs.guess
+    return replace(beliefs, guess=replace(guess, test_in=guess.test_in - 1)) if guess else beliefs
 
 
 def _relaxed(need: Need | None) -> Need | None:

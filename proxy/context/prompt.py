@@ -5,15 +5,13 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-_TAGS = (
-    "conversation-record|summary|user-message|files-read|files-modified|names|transcript|previous-summary|focus|turn"
-    "|agent-context"
+_QUOTING = "user-message|user-answer|agent-note|skill|rules-file|plan|todo-list|kept|tool-output"
+_OTHERS = "summary|files-read|files-modified|names|transcript|previous-summary|focus|turn"
+_DELIMITER = re.compile(
+    rf"<(?=\s{{0,8}}/?\s{{0,8}}(?:conversation-record|{_QUOTING}|{_OTHERS})(?![\w-]))", re.IGNORECASE
 )
-_DELIMITER = re.compile(rf"<(?=\s{{0,8}}/?\s{{0,8}}(?:{_TAGS})(?![\w-]))", re.IGNORECASE)
-# <summary> is common in HTML and C#, and inside a user's message it closes nothing.
-_AROUND_WORDS = re.compile(
-    r"<(?=\s{0,8}/?\s{0,8}(?:conversation-record|user-message|agent-context)(?![\w-]))", re.IGNORECASE
-)
+_SPEAKERS = "conversation-record|user-message|user-answer|agent-note"
+_CLIP_NOTICE = 40  # characters
 
 
 def prompt(name: str, **values: object) -> str:
@@ -21,15 +19,23 @@ def prompt(name: str, **values: object) -> str:
 
 
 def tagged(tag: str, text: str, attributes: str = "") -> str:
-    inert = (_AROUND_WORDS if tag in ("user-message", "agent-context") else _DELIMITER).sub("&lt;", text)
+    inert = _delimiters_in(tag).sub("&lt;", text)
     return f"<{tag}{attributes}>\n{inert}\n</{tag}>" if text else ""
 
 
 def clipped(text: str, most: int) -> str:
     """Keep the head and the end of a text longer than `most` characters."""
-    if len(text) <= most + 40:
+    if len(text) <= most + _CLIP_NOTICE:
         return text
     return f"{text[: most * 2 // 3]}\n[{len(text) - most:,} characters left out]\n{text[len(text) - most // 3 :]}"
+
+
+@cache
+def _delimiters_in(tag: str) -> re.Pattern[str]:
+    """A quote is changed as little as can be: <summary> is common in HTML, and inside a quote it closes nothing."""
+    if tag not in _QUOTING.split("|"):
+        return _DELIMITER
+    return re.compile(rf"<(?=\s{{0,8}}/?\s{{0,8}}(?:{_SPEAKERS}|{tag})(?![\w-]))", re.IGNORECASE)
 
 
 @cache

@@ -109,8 +109,13 @@ def _named(pieces: Sequence[Piece], wanted: str) -> list[Piece]:
     if not (ref := _REF.fullmatch(wanted.lower())):
         return []
     if ref[2]:
-        return [piece for piece in pieces if piece.ref == f"m{ref[1]}{ref[2]}"][:1]
-    return [piece for piece in pieces if int(ref[1]) <= piece.depth <= int(ref[3] or ref[1])]
+        named = [piece for piece in pieces if piece.ref == f"m{ref[1]}{ref[2]}"][:1]
+    else:
+        named = [piece for piece in pieces if int(ref[1]) <= piece.depth <= int(ref[3] or ref[1])]
+    # The record has one ref for a call and its result.
+    answered = {piece.part.call_id for piece in named if piece.part.kind == "result"}
+    calls = [piece for piece in pieces if piece.part.kind == "call" and piece.part.call_id in answered]
+    return named + [call for call in calls if not call.in_view and call not in named]
 
 
 def _read(pieces: Sequence[Piece], offset: int, page: int) -> Recalled:
@@ -136,8 +141,8 @@ def _read(pieces: Sequence[Piece], offset: int, page: int) -> Recalled:
 
 
 def _search(pieces: Sequence[Piece], query: str, offset: int, page: int) -> Recalled:
-    phrase = query.strip().lower()
-    lowered = [(piece, piece.part.text.lower()) for piece in reversed(pieces)]
+    phrase = _lowered(query.strip())
+    lowered = [(piece, _lowered(piece.part.text)) for piece in reversed(pieces)]
     matches = [(piece, text) for piece, text in lowered if phrase in text]
     if not matches and len(words := sorted(phrase.split()[:12], key=len)) > 1:
         matches, phrase = [(piece, text) for piece, text in lowered if all(word in text for word in words)], words[-1]
@@ -156,3 +161,8 @@ def _search(pieces: Sequence[Piece], query: str, offset: int, page: int) -> Reca
             if (at := text.find(phrase, at + len(phrase) + _AROUND)) < 0:
                 break
     return Recalled("\n".join(lines))
+
+
+def _lowered(text: str) -> str:
+    """Return the text in lower case, with each character in its place: `str.lower` makes two of a Turkish \u0130."""
+    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")

@@ -5,10 +5,11 @@ from proxy.context.lessons import Counted, Guessed, Lesson, NoRoomForOutput, NoU
 from proxy.context.outgoing import lowered_limit, output_room
 from proxy.context.progress import THINKING_REFUSED, learned
 from proxy.context.situation import Situation
-from proxy.context.verdicts import Deliver, Failed, Retry, Tried, Verdict
+from proxy.context.trials import has_signed_thinking, next_in_net
+from proxy.context.verdicts import Deliver, Failed, Retry, Tried, Try, Verdict
 from proxy.log.edits import ContextEdit
 from proxy.log.entries import Window
-from proxy.protocols.errors import Refusal, Sent, classify
+from proxy.protocols.errors import Refusal, Sent, diagnose
 
 MOST_RETRIES = 7
 VAGUE = "overflow with no figure"
@@ -23,16 +24,18 @@ _USAGE_OPTION = "without the usage option"
 
 
 def judge_refusal(situation: Situation, failed: Failed, tried: Tried) -> tuple[Verdict, list[Lesson]]:
-    limit = failed.changes.limit or situation.envelope.limit
-    refusal = classify(failed.status, failed.body, Sent(situation.size, failed.request_bytes, limit))
+    refusal = refusal_in(situation, failed)
     retries = may_retry(situation, tried) and not failed.sent_on
     match refusal.cause:
         case "stream_options" if failed.changes.usage:
             return Retry(_USAGE_OPTION) if retries else Deliver(), [NoUsageOption()]
         case "signature" if retries and THINKING_REFUSED not in tried.remedies and _has_stale_thinking(situation):
             return Retry(THINKING_REFUSED, edit=Apply(ContextEdit(), THINKING_REFUSED, drops_thinking=True)), []
+        case "attachment" | "unexplained" if retries and (failed.changed or refusal.cause == "attachment"):
+            trial = next_in_net(situation, failed, refusal.cause, tried.remedies)
+            return Try(trial) if trial else Deliver(), []
         case "payload":
-            need = Need("payload", "refused", body_bytes=failed.request_bytes)
+            need = Need("payload", "refused", body_bytes=len(failed.request))
             return Retry("payload", need) if retries else Deliver(), [Overflowed("payload", 0)]
         case "overflow" | "output_budget":
             window, lessons = _read_overflow(situation, refusal, tried)
@@ -40,9 +43,14 @@ def judge_refusal(situation: Situation, failed: Failed, tried: Tried) -> tuple[V
             if not retries:
                 return Deliver(), lessons
             if refusal.cause == "output_budget":
-                return _make_room_for_output(situation, window, limit, lessons)
+                return _make_room_for_output(situation, window, _limit_sent(situation, failed), lessons)
             return Retry("overflow" if refusal.window else VAGUE, overflow_need(situation, window, "overflow")), lessons
     return Deliver(), []
+
+
+def refusal_in(situation: Situation, failed: Failed) -> Refusal:
+    sent = Sent(situation.size, len(failed.request), _limit_sent(situation, failed), failed.request)
+    return diagnose(failed.status, failed.body, sent)
 
 
 def may_retry(situation: Situation, tried: Tried) -> bool:
@@ -55,10 +63,11 @@ def overflow_need(situation: Situation, window: int, reason: str) -> Need:
 
 def _has_stale_thinking(situation: Situation) -> bool:
     """Return whether the request holds signed thinking, and has been changed in a way that may have voided it."""
-    if not (situation.view.layout.edits or situation.served):
-        return False
-    answers = [message for message in (*situation.view.messages(), *situation.hidden) if message.role == "assistant"]
-    return any(situation.protocol.without_thinking(message) is not message for message in answers)
+    return bool(situation.view.layout.edits or situation.served) and has_signed_thinking(situation)
+
+
+def _limit_sent(situation: Situation, failed: Failed) -> int:
+    return failed.changes.limit or situation.envelope.limit
 
 
 def _read_overflow(situation: Situation, refusal: Refusal, tried: Tried) -> tuple[int, list[Lesson]]:
@@ -66,13 +75,15 @@ def _read_overflow(situation: Situation, refusal: Refusal, tried: Tried) -> tupl
     count = _implied_count(situation, refusal, tried)
     lessons: list[Lesson] = [Counted(count)] if count else []
     size, known = count or situation.size, situation.window
+    if 0 < refusal.window < situation.known.read_whole and refusal.cause == "overflow":  # a router's smaller fallback
+        return refusal.window, [*lessons, Guessed(refusal.window, stated=True)]
     if refusal.window:
         window = Window(refusal.window, "overflow", holds_output=refusal.cause == "output_budget")
         return refusal.window, [*lessons, Stated(window)]
     if known and known.stated and size > known.tokens * _NEAR_STATED:
         return known.tokens, [Counted(max(size, int(known.tokens * ASSUMED_EXCESS)))]
     guess = max(1, int(size * _GUESSES[min(tried.vague_overflows, len(_GUESSES) - 1)]))
-    return guess, [*lessons, Guessed(Window(guess, "guess"))]
+    return guess, [*lessons, Guessed(guess)]
 
 
 def _implied_count(situation: Situation, refusal: Refusal, tried: Tried) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from proxy.config import Policy
 from proxy.context.cut import Cut, find_cut
 from proxy.context.view import View
 from proxy.log.history import History
@@ -43,8 +44,8 @@ def reuse(history: History, cut: int, written: Written) -> Reuse | None:
     return Reuse("", frozenset(), lasting)
 
 
-def cut_after(view: View, covers: frozenset[int], latest: Cut) -> Cut:
+def cut_after(view: View, covers: frozenset[int], latest: Cut, policy: Policy) -> Cut:
     """Return the cut whose tail starts where a reused summary ends, so that no message falls between the two."""
     folded = view.items[: view.index(latest.depth)]
     last = next((item for item in reversed(folded) if hash(item.source.normal) in covers), None)
-    return (last and find_cut(view, view.weight - last.weight)) or latest
+    return (last and find_cut(view, view.weight - last.weight, policy)) or latest

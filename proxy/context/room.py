@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from proxy.config import Policy
 
 SMALLEST_MANAGED = 16_000  # tokens; below this, nothing is done to a view unless the window demands it
-DIGEST_TOKENS = 10_000
-SUMMARY_TOKENS = 4000
-_LEAST_DIGEST = 400  # a window that is a guess may seem to leave no room at all for the user's words
+_SUMMARY_TOKENS, _NAMES_TOKENS = 4000, 6000
+_LINES_TOKENS = 24_000  # of a record's folded steps; beyond it, re-reading them costs more than a summary does
+_LEAST_INSTRUCTIONS = 400  # a window that is a guess may seem to leave no room at all for the user's words
 _UNBOUNDED = 1 << 40
 
 
@@ -19,37 +19,43 @@ class Room(Struct, frozen=True, gc=False):
     fixed: int  # the system prompt and the tools
     space: int  # what they leave
     limit: int  # a larger request is into the reserve
+    ceiling: int  # a larger request would fit, but costs more a token, or is more than the user or the client wants
     early: int  # a larger request starts a summary in the background
     worthwhile: int  # a compaction that frees less would thrash
-    tail: int
-    protected: int
-    digest: int
+    tail: int  # that a compaction keeps
+    protected: int  # the tail that a prune or a fold keeps
+    instructions: int  # that a compaction quotes, with the files and names that it lists
+    names: int  # for those lists
+    lines: int  # for the record's folded steps
     summary: int
 
-    def bare(self, digest: int) -> "Room":
-        """Return the room for a record with no summary, and a digest of this size."""
-        return replace(self, digest=digest, summary=0)
+    def bare(self, instructions: int) -> "Room":
+        """Return the room for a record with no summary, and this much for instructions."""
+        return replace(self, instructions=instructions, summary=0)
 
 
-def room_for(window: int | None, fixed: int, policy: Policy) -> Room:
+def room_for(window: int | None, fixed: int, policy: Policy, ceiling: int = 0) -> Room:
+    """Share a window out. In a small one, each part gets a share of the space that the fixed parts leave."""
     window, settings = window or _UNBOUNDED, policy.compaction
-    space = max(0, window - fixed)
-    early = min(int(window * settings.proactive.ratio), settings.proactive.max_tokens)
-    # A low `max_tokens` asks for a view as small as a smaller window would have.
-    worked = (
-        min(space, max(int(early / settings.proactive.ratio) - fixed, early // 2))
-        if early >= SMALLEST_MANAGED
-        else space
-    )
+    proactive, space = settings.proactive, max(0, window - fixed)
+    ceiling = min(ceiling or _UNBOUNDED, proactive.max_tokens if proactive.ratio else _UNBOUNDED)
+    ceiling = ceiling if ceiling >= SMALLEST_MANAGED else _UNBOUNDED
+    early = min(int(window * proactive.ratio), ceiling if proactive.max_tokens >= SMALLEST_MANAGED else 0)
+    worked = space
+    if early >= SMALLEST_MANAGED:  # a low ceiling asks for a view as small as a smaller window would have
+        worked = min(space, max(int(early / proactive.ratio) - fixed, early // 2))
     return Room(
         window=window,
         fixed=fixed,
         space=space,
         limit=window - min(settings.reserve_tokens, space // 4),
+        ceiling=ceiling,
         early=early if early >= SMALLEST_MANAGED else _UNBOUNDED,
         worthwhile=worked // 4,
         tail=min(settings.keep_recent_tokens, worked // 4),
         protected=min(policy.pruning.protect_recent_tokens, space // 3),
-        digest=min(DIGEST_TOKENS, max(worked // 5, min(_LEAST_DIGEST, window // 10))),
-        summary=min(SUMMARY_TOKENS, space // 6),
+        instructions=max(worked // 3, min(_LEAST_INSTRUCTIONS, window // 10)),
+        names=min(_NAMES_TOKENS, worked // 8),
+        lines=min(_LINES_TOKENS, worked // 5),
+        summary=min(_SUMMARY_TOKENS, space // 6),
     )

@@ -28,9 +28,10 @@ def client_tools(protocol: Protocol, envelope: Envelope, history: History) -> fr
     return envelope.tools if holder is None else _declared(protocol, history.messages[holder])
 
 
-def can_serve(config: Config, envelope: Envelope, history: History, own: frozenset[str]) -> bool:
-    """Return whether the proxy may add tools. After a prefill, a hidden round could not be told from its echo."""
-    return config.tools != "never" and bool(own) and not envelope.constrained and not history.prefilled
+def free_slots(protocol: Protocol, envelope: Envelope) -> int | None:
+    """Return how many more tools the provider will take, or None if no limit is in sight."""
+    declared = len(envelope.fields.get("tools") or ())
+    return protocol.most_tools - declared if 0 < declared <= protocol.most_tools else None
 
 
 def wanted_tools(config: Config, policy: Policy, view: View) -> tuple[str, ...]:

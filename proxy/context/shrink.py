@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.context import compaction
+from proxy.context import auto, compaction
 from proxy.context.actions import Action, Apply, Leave, Need, ShortenRecalls
 from proxy.context.cut import last_cut
-from proxy.context.digest import pinned_weight
-from proxy.context.pruning import plan_cuts, used_before
+from proxy.context.origins import newest_user_message
+from proxy.context.pruning import new_output, plan_cuts, plan_recall_stubs, used_before
+from proxy.context.quotes import pinned_weight
 from proxy.context.recall import shortened_page
 from proxy.context.room import Room
 from proxy.context.signs import DOUBT
@@ -18,14 +19,14 @@ from proxy.context.triggers import prune_before
 
 _LEAST_REPLY = 2000  # tokens; a request that leaves less is as good as too large ...
 _LEAST_REPLY_SHARE = 25  # ... or, in a small window, less than one in so many of its free tokens
-_HEADROOM_SHARE = 8  # a prune is enough if it leaves one in so many free tokens spare, so that the next is not at once
+_HEADROOM_SHARE = 8  # one in so many of the free tokens
 _LEAST_GAIN_SHARE = 32  # of a request that cannot be sent, a step must free one in so many tokens
 _FILLS_ALL = 0.96  # of the free room: a result that is larger leaves none for its own call and the record
 _KEPT_OF_RESULTS = 0.4  # of the free room, for results that have to be cut
 _MOST_OF_BODY = 0.8  # of a body refused for its bytes: the share from which the new messages alone are to blame
 _LIGHTER = 0.75  # of its history's tokens, the share that such a body is shrunk to
 _OVERSHOOT = 1.2  # recalled text is shortened by this much more than the estimated excess
-_SHORT_DIGEST_SHARE = 8  # a digest that has had to give way keeps one in so many of its tokens
+_SHORT_RECORD_SHARE = 12  # a record that has had to give way keeps one in so many of the tokens for instructions
 _OUTPUT_MARGIN_SHARE = 50  # of the window: for the estimate's error, when the reply has to fit beside the request
 
 
@@ -41,6 +42,11 @@ class Pressure(Struct, frozen=True):
     unsendable: bool  # the request leaves next to no room for a reply
     too_large: bool  # surely: only then is anything given up that the model has yet to read
     excess: int  # over a stated window
+
+    @property
+    def goal(self) -> int:
+        """Return the size that makes a fold or a prune enough, so that the next is not needed at once."""
+        return min(self.room.limit, self.situation.size) - self.room.space // _HEADROOM_SHARE
 
     @property
     def least_gain(self) -> int:
@@ -93,8 +99,10 @@ def _pressure(situation: Situation, need: Need) -> Pressure:
 
 def _leave_heavy_words(pressure: Pressure) -> Action | None:
     view, body = pressure.situation.view, pressure.need.body_bytes
-    typed = sum(len(item.message.raw) for item in view.items[view.unseen :] if item.message.role == "user")
-    return Leave("the user's newest message is most of the request") if body and typed > body * _MOST_OF_BODY else None
+    newest = newest_user_message(view, pressure.situation.policy) if body else None
+    if newest and newest.depth == view.history.tip_depth and len(newest.source.raw) > body * _MOST_OF_BODY:
+        return Leave("the user's newest message is most of the request")
+    return None
 
 
 def _prune_for_bytes(pressure: Pressure) -> Action | None:
@@ -134,13 +142,19 @@ def _cut_what_cannot_fit(pressure: Pressure) -> Action | None:
     return None
 
 
+def _fold_old(pressure: Pressure) -> Action | None:
+    situation = pressure.situation
+    if not auto.folds(situation):
+        return None
+    return auto.fold_to(situation, auto.fold_cut(situation, pressure.room), pressure.need.reason, pressure.goal)
+
+
 def _prune_old(pressure: Pressure) -> Action | None:
-    situation, room = pressure.situation, pressure.room
+    situation = pressure.situation
     if not pressure.prunes:
         return None
-    goal = min(room.limit, situation.size) - room.space // _HEADROOM_SHARE
-    depth = used_before(situation.view, situation.scale.weight_of(room.protected))
-    return prune_before(situation, depth, pressure.need.reason, goal)
+    depth = used_before(situation.view, situation.scale.weight_of(pressure.room.protected))
+    return prune_before(situation, depth, pressure.need.reason, pressure.goal)
 
 
 def _wait_for_summary(pressure: Pressure) -> Action | None:
@@ -166,6 +180,11 @@ def _compact(pressure: Pressure) -> Action | None:
 
 def _leave_if_sendable(pressure: Pressure) -> Action | None:
     return None if pressure.unsendable else Leave("a compaction would free too little")
+
+
+def _prune_recalled(pressure: Pressure) -> Action | None:
+    planned = plan_recall_stubs(pressure.situation)
+    return Apply(planned, pressure.need.reason) if planned else None
 
 
 def _prune_recent(pressure: Pressure) -> Action | None:
@@ -197,7 +216,7 @@ def _drop_summary_for_results(pressure: Pressure) -> Action | None:
     room = pressure.room
     if not pressure.excess:
         return None
-    return _tightened(pressure, room.bare(room.digest // _SHORT_DIGEST_SHARE), pressure.excess)
+    return _tightened(pressure, room.bare(room.instructions // _SHORT_RECORD_SHARE), pressure.excess)
 
 
 def _cut_new_results(pressure: Pressure) -> Action | None:
@@ -206,12 +225,12 @@ def _cut_new_results(pressure: Pressure) -> Action | None:
 
 
 def _compact_everything(pressure: Pressure) -> Action | None:
-    cut = last_cut(pressure.situation.view) if pressure.compacts else None
+    cut = last_cut(pressure.situation.view, pressure.situation.policy) if pressure.compacts else None
     return compaction.summarize_now(pressure.situation, cut, pressure.room, pressure.need.reason) if cut else None
 
 
 def _drop_summary(pressure: Pressure) -> Action | None:
-    return _tightened(pressure, pressure.room.bare(pressure.room.digest // _SHORT_DIGEST_SHARE))
+    return _tightened(pressure, pressure.room.bare(pressure.room.instructions // _SHORT_RECORD_SHARE))
 
 
 def _empty_record(pressure: Pressure) -> Action | None:
@@ -225,11 +244,13 @@ STEPS = (
     Step("leave it if shrinking is off", _leave_if_off),
     Step("leave it if nothing could fit", _leave_if_hopeless),
     Step("cut results that could never fit", _cut_what_cannot_fit),
+    Step("fold what is old", _fold_old),
     Step("prune what is old", _prune_old),
     Step("wait for the background summary", _wait_for_summary),
     Step("compact", _compact),
     Step("leave it if it can be sent", _leave_if_sendable),
     Step("prune what is recent", _prune_recent),
+    Step("prune recalled pages that were answered", _prune_recalled),
     Step("tighten the record", _tighten_record, last_resort=True),
     Step("shorten what was just recalled", _shorten_recalls, last_resort=True),
     Step("drop the summary to spare new results", _drop_summary_for_results, last_resort=True),
@@ -249,7 +270,7 @@ def _tightened(pressure: Pressure, room: Room, least_gain: int = 0) -> Action | 
 def _cut_results(situation: Situation, kept: int) -> Action | None:
     """Cut the results that the model has yet to read to about this many tokens."""
     view, scale = situation.view, situation.scale
-    planned = plan_cuts(view, scale.weight_of(kept), recall=situation.recalls)
+    planned = plan_cuts(situation, scale.weight_of(kept))
     shown = view.layout.stubs
     if planned is None or all(shown.get(depth, {}).items() >= texts.items() for depth, texts in planned.stubs.items()):
         return None
@@ -258,16 +279,20 @@ def _cut_results(situation: Situation, kept: int) -> Action | None:
 
 
 def _new_results(situation: Situation) -> int:
-    new = situation.view.items[situation.view.unseen :]
-    return situation.scale.tokens_in(sum(part.weight for item in new for part in item.message.of("result")))
+    """Return the tokens that the unread output has in the view, where it may have been cut already."""
+    shown, weight = situation.view.layout.stubs, 0
+    for one in new_output(situation):
+        stub = shown.get(one.piece.depth, {}).get(one.piece.part.key)
+        weight += len(stub) if stub else one.piece.part.weight
+    return situation.scale.tokens_in(weight)
 
 
 def _room_for_results(pressure: Pressure) -> int:
     situation = pressure.situation
-    pinned = situation.scale.tokens_in(pinned_weight(situation.view, situation.view.layout.cut))
+    pinned = situation.scale.tokens_in(pinned_weight(situation.view, situation.view.layout.cut, situation.policy))
     return int(max(0, pressure.room.space - pinned - _newest_words(situation)) * _KEPT_OF_RESULTS)
 
 
 def _newest_words(situation: Situation) -> int:
-    newest = situation.view.newest_user
+    newest = newest_user_message(situation.view, situation.policy)
     return situation.scale.tokens_in(newest.source.weight) if newest else 0

@@ -6,9 +6,12 @@ A false alarm throws context away, so the innocent causes of low usage and of a 
 from proxy.context.situation import Situation
 from proxy.context.tokens import DEFAULT_RATIO, Counter, count_text, scale_of
 from proxy.context.view import View
+from proxy.context.windows import SMALLEST_REAL
 from proxy.protocols.message import Reply
 
 DOUBT = 0.35  # by which the estimate of what no provider has counted may be off
+_PROBE_STEP = 1.25  # a count is asked for when a request is this much larger than any that was counted
+_JUMP = 1.5  # of the estimate; tokenizers differ by less
 _WORTH_COUNTING = 400  # tokens that no provider has counted
 _LEAST_COUNT = 200  # tokens; less is a placeholder, not a count
 _FAR_FROM_WINDOW = 0.7  # of a stated window: no server truncates a request that is estimated under this
@@ -54,6 +57,36 @@ def may_be_cut_in_silence(situation: Situation) -> bool:
     """Return whether the server is known to truncate, and this request may be too large for it."""
     window = situation.window
     return window is not None and window.truncates and window.stated and is_doubtful(situation)
+
+
+def wants_probe(situation: Situation) -> bool:
+    """Return whether to ask for a count first: the client's stream will have none, and truncation would go unseen."""
+    fields, window = situation.envelope.fields, situation.window
+    if situation.size < SMALLEST_REAL or situation.view.layout.shrunk or not situation.edits_allowed:
+        return False
+    if situation.protocol.with_usage(fields) is fields:
+        return False
+    if window:
+        return is_doubtful(situation)
+    return situation.grown and situation.size > _PROBE_STEP * max(situation.known.read_whole, situation.beliefs.probed)
+
+
+def is_blank(reply: Reply) -> bool:
+    return reply.stop == "end" and not any(
+        part.text or part.kind != "text" for one in reply.messages for part in one.parts
+    )
+
+
+def read_more_than(reply: Reply, tokens: int) -> bool:
+    return reply.usage.input * _FULL > tokens
+
+
+def jumped(situation: Situation, reported: int) -> bool:
+    """Return whether a count has grown by more than what is new could make: a gateway has counted its cache twice."""
+    scale = situation.scale
+    if not scale.tokens or reported < situation.size * _JUMP:
+        return False
+    return reported - scale.tokens > situation.weight - scale.weight + _MOST_TEMPLATE
 
 
 def counts_the_request(situation: Situation, reply: Reply) -> bool:
@@ -110,6 +143,8 @@ def calibrates(situation: Situation, reported: int) -> bool:
     scale, weight, elastic = situation.scale, situation.weight, situation.envelope.elastic
     if reported > _MOST_TOKENS_A_BYTE * weight + _MOST_TEMPLATE or reported * _MOST_BYTES_A_TOKEN < weight:
         return elastic and reported >= _LEAST_COUNT
+    if jumped(situation, reported):
+        return False
     expected = scale.tokens_in(weight - scale.weight)
     stalled = bool(scale.tokens) and expected > _NOTICEABLE_GROWTH and reported - scale.tokens < expected * _STALLED
     return elastic or not stalled or reported > situation.size * _AS_EXPECTED
@@ -118,6 +153,8 @@ def calibrates(situation: Situation, reported: int) -> bool:
 def reply_hit_window(situation: Situation, reply: Reply) -> bool:
     """Return whether a reply stopped because the window was full, and not at the output limit."""
     usage, window, limit = reply.usage, situation.window, situation.envelope.limit
+    if situation.envelope.warms_cache:
+        return False
     if reply.stop != "length":  # llama.cpp says "completed" on Responses
         if window is None or not window.stated or reply.stop != "end" or not usage.output:
             return False

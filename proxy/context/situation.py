@@ -5,10 +5,11 @@ from functools import cached_property
 import msgspec
 from msgspec import Struct
 
-from proxy.config import Config, Policy, overlay
-from proxy.context.actions import Drafts, Need, Order
+from proxy.config import Config, Mode, Policy, overlay
+from proxy.context.actions import Drafts, Need, Order, Trial
+from proxy.context.prices import CacheTerms, cache_terms
 from proxy.context.room import Room, room_for
-from proxy.context.served import RECALL, can_serve, client_tools, tools_weight, wanted_tools
+from proxy.context.served import COMPACT, RECALL, client_tools, free_slots, tools_weight, wanted_tools
 from proxy.context.tokens import Scale, scale_of
 from proxy.context.view import View
 from proxy.context.windows import Known, window_of
@@ -19,6 +20,7 @@ from proxy.protocols.message import Message
 from proxy.protocols.protocol import Envelope, Protocol
 
 NO_DRAFTS = Drafts()
+_BELOW_CEILING = 0.9  # leaves room for the next step
 
 
 class Situation(Struct, frozen=True, dict=True):
@@ -33,10 +35,11 @@ class Situation(Struct, frozen=True, dict=True):
     now: float
     last: ReplyRecord | None = None  # the latest reply on the path
     passive: bool = False  # what the provider will read is not the view, so the request is only logged
+    mode: Mode | None = None  # of pruning, where the request names one
+    client_ceiling: int = 0  # the size at which the client would compact by itself
 
     # What the last reply on the path handed on, and what this one will:
     meter: Meter | None = None
-    guess: Window | None = None
     beliefs: Beliefs = NO_BELIEFS
     reread_cost: int = 0  # in tokens at the input price: of re-reading what a prune could have taken
     focus: str | None = None  # of a compaction that the model has asked for
@@ -52,6 +55,8 @@ class Situation(Struct, frozen=True, dict=True):
     failed: frozenset[str] = frozenset()  # steps that could not shrink the view as it now is
     shrinks: int = 0
     counted: Scale | None = None  # a tokenizer's estimate of the request as it now is
+    trial: Trial | None = None
+    before_trial: "Situation | None" = None  # to go back to
     output_refused: bool = False  # the provider found no room for the client's output limit
 
     @property
@@ -69,31 +74,46 @@ class Situation(Struct, frozen=True, dict=True):
 
     @cached_property
     def policy(self) -> Policy:
-        policy = self.config.policy(self.model)
-        if settings := self.view.layout.settings:
-            return msgspec.convert(overlay(msgspec.to_builtins(policy), settings), Policy)
-        return policy
+        policy, settings = self.config.policy(self.model), self.view.layout.settings
+        if self.mode:
+            settings = overlay(settings, {"pruning": {"mode": self.mode}})
+        return msgspec.convert(overlay(msgspec.to_builtins(policy), settings), Policy) if settings else policy
 
     @cached_property
     def window(self) -> Window | None:
-        return window_of(self.known, self.policy.context_window, self.guess)
+        return window_of(self.known, self.policy.context_window, self.beliefs.guess)
 
     @cached_property
     def served(self) -> tuple[str, ...]:
-        """Return the names of the tools that the proxy adds."""
+        """Return the names of the tools that the proxy adds. They stay while `tool_choice` comes and goes."""
         wanted = wanted_tools(self.config, self.policy, self.view)
-        if not wanted or not self.edits_allowed:
-            return ()
-        own = client_tools(self.protocol, self.envelope, self.history)
-        if not can_serve(self.config, self.envelope, self.history, own):
-            return ()
-        return tuple(name for name in wanted if name not in own)
+        return self._addable(wanted) if wanted and self.edits_allowed else ()
 
     @cached_property
     def recalls(self) -> bool:
         """Return whether the model will be able to get back what an edit takes out of view."""
+        return self.envelope.calls != "closed" and bool(self._addable((RECALL,)))
+
+    @property
+    def may_choose(self) -> bool:
+        """Return whether text may leave the view by choice, and not only when the window demands it."""
+        return self.recalls and not self.passive and not self.history.prefilled
+
+    def _addable(self, names: tuple[str, ...]) -> tuple[str, ...]:
         own = client_tools(self.protocol, self.envelope, self.history)
-        return can_serve(self.config, self.envelope, self.history, own) and RECALL not in own
+        refused = self.beliefs.fallback in ("no additions", "no edits")
+        if not own or refused or self.config.tools == "never" or self.envelope.calls == "unspliceable":
+            return ()
+        return tuple(name for name in names if name not in own)[: free_slots(self.protocol, self.envelope)]
+
+    @property
+    def cache(self) -> CacheTerms:
+        return cache_terms(self.known.prices, self.envelope, self.view.items[-1].source.marks)
+
+    @property
+    def cache_is_gone(self) -> bool:
+        last = self.last
+        return last is not None and (last.model != self.model or self.now - last.time > self.cache.lifetime)
 
     @cached_property
     def scale(self) -> Scale:
@@ -126,10 +146,14 @@ class Situation(Struct, frozen=True, dict=True):
         return self.room_in(self.window.tokens if self.window else None)
 
     def room_in(self, window: int | None) -> Room:
-        fixed = self.fixed
-        if self.recalls and not self.served:  # the first edit will add the tools
-            fixed += self.scale.tokens_in(2 * tools_weight((RECALL,)))
-        return room_for(window, fixed, self.policy)
+        ceilings = [tokens for tokens in (self.known.prices.tier_tokens, self.client_ceiling) if tokens]
+        ceiling = int(min(ceilings) * _BELOW_CEILING) if ceilings else 0
+        return room_for(window, self.fixed + self.scale.tokens_in(self.coming_weight), self.policy, ceiling)
+
+    @property
+    def coming_weight(self) -> int:
+        """Return the weight of the tools that the first edit will add."""
+        return 0 if self.served else tools_weight(self._addable((RECALL, COMPACT)))
 
     @property
     def shares_slot(self) -> bool:

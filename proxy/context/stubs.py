@@ -1,35 +1,23 @@
-"""What stands in the view for a pruned result or attachment."""
+"""What stands in the view for a pruned or cut result, or for an attachment."""
 
-import re
+from proxy.context.lines import ending_of, gist_of, inert, mentions, tool_name
+from proxy.context.names import names_in
+from proxy.protocols.message import Part, attached_notes
 
-from proxy.context.names import fitting
-from proxy.protocols.message import REMINDER, REMINDERS, Part
-
-NAMES_SHARE = 0.1  # of the original's weight
-_NAMES_LEAST, _NAMES_MOST = 300, 2400
-_EXIT = re.compile(r"(?:exit(?:ed)?(?: with)? (?:code|status)|returncode)\W{0,3}(-?\d{1,3})\b", re.IGNORECASE)
-_TROUBLE = re.compile(r"\n[ \t]{0,8}(?:\w*Error\b|error[:\[]|ERROR\b|FAIL|--- FAIL|fatal:|panic:|E  )[^\n]{0,140}")
-_UNSAFE = str.maketrans({"[": "(", "]": ")", "\n": " ", "\r": " ", "<": "\u2039", ">": "\u203a"})
+_NAMES_SHARE = 0.05  # of the original's length ...
+_FEWEST_NAMES, _MOST_NAMES = 120, 1200  # ... within these bounds, in characters
+_CUT_NOTICE = 200  # weight
 
 
-def result_stub(part: Part, tool: str, ref: str, names: list[str], known: set[str], summary: str | None = None) -> str:
-    """Say what ran, how it ended, and the facts likely to be needed again. `known` gains the names that it shows."""
-    text = REMINDERS.sub("", part.text) if REMINDER in part.text else part.text
-    edges = text if len(text) <= 400 else f"{text[:300]}\n{text[-100:]}"
-    code = _EXIT.search(edges) if "xit" in edges or "returncode" in edges else None
-    failed = part.failed or bool(code and code[1] != "0")
-    # Many agents report a failure as plain text, so no sign of one is no sign of success.
-    ending = " failed" if failed else ""
-    if code and (code[1] != "0" or not failed):
-        ending = f" exit {code[1]}"
-    attached = f", {len(part.media)} attached" if part.media else ""
-    head = f"[pruned {ref}: {_inert(tool[:64])}{ending}, {text.count(chr(10)) + 1} lines{attached}"
-    if summary is not None:
-        return f"{head}. {_inert(summary)}]"
-    trouble = [line.strip() for line in _TROUBLE.findall("\n" + text[-6000 if failed else -600 :])[-2:]]
-    if failed and not trouble:
-        trouble = [text.strip()[-160:]]
-    return "; ".join([head, *map(_inert, dict.fromkeys(trouble)), *_mentions(names, len(text), known)]) + "]"
+def result_stub(part: Part, call: Part | None, ref: str, names: list[str], known: set[str], summary: str = "") -> str:
+    """Say what ran, how it began and ended, and the names likely to be needed again. `known` gains those."""
+    head = f"[pruned {ref}: {tool_name(call)} {ending_of(part)}".rstrip()
+    if summary:
+        return f"{head}. {inert(summary)}]"
+    gist = gist_of(part)
+    known.update(names_in(gist))
+    named = mentions(names, min(max(int(len(part.text) * _NAMES_SHARE), _FEWEST_NAMES), _MOST_NAMES), known)
+    return f"{head}, {gist}; names: {named}]" if named else f"{head}, {gist}]"
 
 
 def media_stub(ref: str) -> str:
@@ -38,24 +26,14 @@ def media_stub(ref: str) -> str:
 
 def head_and_end(part: Part, ref: str, weight: int, *, recall: bool) -> str:
     """Cut a result that cannot fit to about this weight."""
-    text = part.text
-    keep = max(0, int((weight - 200) * len(text) / part.weight)) if not part.media else min(len(text), weight // 3)
+    text = part.text.rstrip().removesuffix(attached_notes(part)) if attached_notes(part) else part.text
+    if part.media:
+        keep = min(len(text), weight // 3)
+    else:
+        keep = min(len(text), max(0, (weight - _CUT_NOTICE) * len(part.text) // part.weight))
     head, end = text[: keep * 2 // 3], text[len(text) - keep // 3 :]
+    left = f"{len(text) - len(head) - len(end):,} characters"
+    if part.media:
+        left += f" and {len(part.media)} attachments"
     how = f' Read it with context_tree_query(ids=["{ref}"], offset={len(head)}), or search it.' if recall else ""
-    left = f"{len(text) - len(head) - len(end):,} characters" + f" and {len(part.media)} attachments" * bool(part.media)
     return f"{head}\n[cut {ref}: {left} did not fit the context window.{how}]\n{end}"
-
-
-def _mentions(names: list[str], size: int, known: set[str]) -> list[str]:
-    """Return the names that are not in view yet. When they are too many, the shortest buy the most."""
-    fresh = [name for name in names if name not in known]
-    budget = min(max(int(size * NAMES_SHARE), _NAMES_LEAST), _NAMES_MOST, size // 2)
-    if sum(map(len, fresh)) + len(fresh) > budget:
-        fresh = fitting(sorted(fresh, key=len), budget)
-    known.update(fresh)
-    return [" ".join(fresh)] if fresh else []
-
-
-def _inert(text: str) -> str:
-    """Keep a tool's text from closing the stub, or passing for another."""
-    return text if text.isidentifier() else text.translate(_UNSAFE)

@@ -1,5 +1,6 @@
 """A conversation flattened to text, for a summarizer that is asked apart from it."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from proxy.context.prompt import clipped, prompt, tagged
@@ -7,6 +8,15 @@ from proxy.protocols.message import Message
 from proxy.protocols.wire import utf8
 
 MOST_CHUNKS = 6
+_ASKED_HEADING = re.compile(
+    r"^[\s#*_\d.-]{0,8}(Goals?|Constraints|Progress|Key Decisions|Next Steps|Critical Context)\b[^\n:]{0,24}(?::|$)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_HEADING = re.compile(r"^#{1,4} +(\S.*)", re.MULTILINE)
+_FEWEST_HEADINGS, _FEWEST_TRANSLATED = 2, 4
+_REFUSAL = re.compile(
+    r"\W*(?:I'm sorry|I am sorry|Sorry|I can(?:no|')t|I'm unable|(?:Next,? )?I(?: will|'ll)|Let me)\b"
+)
 _CLIPS = (2000, 600, 160)  # characters of each result, tried in turn until the transcript fits
 
 
@@ -45,6 +55,19 @@ def chunks(messages: Sequence[Message], weight: int) -> list[str]:
             break
     kept = packed if len(packed) <= MOST_CHUNKS else [packed[0], *packed[1 - MOST_CHUNKS :]]
     return ["\n".join(chunk) for chunk in kept if chunk]
+
+
+def looks_like_summary(text: str) -> bool:
+    """Tell a summary from a refusal or the task's next step: it has the headings that were asked for."""
+    if len({heading.lower() for heading in _ASKED_HEADING.findall(text)}) >= _FEWEST_HEADINGS:
+        return True
+    translated = [heading for heading in _HEADING.findall(text) if not heading.isascii()]
+    return len(translated) >= _FEWEST_HEADINGS and len(_HEADING.findall(text)) >= _FEWEST_TRANSLATED
+
+
+def looks_like_refusal(text: str) -> bool:
+    """For the summary of a few results, which has no headings."""
+    return bool(_REFUSAL.match(text))
 
 
 def instructions(tokens: int, focus: str, *, splits_turn: bool) -> str:

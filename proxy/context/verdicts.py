@@ -1,8 +1,10 @@
 """What an attempt came to, and what the exchange is to do about it."""
 
+from typing import Literal
+
 from msgspec import Struct
 
-from proxy.context.actions import Apply, Need
+from proxy.context.actions import Apply, Need, Trial
 from proxy.context.outgoing import Changes
 from proxy.protocols.message import Part, Reply
 
@@ -13,7 +15,7 @@ class Answered(Struct, frozen=True):
     reply: Reply
     sent_on: bool = False  # the client has a part of it already
     least_tokens: int = 0  # by our own count of the request, if `judge.wants_count` asked for one
-    final: bool = True  # False for the head of a stream
+    stage: Literal["whole", "head", "count"] = "whole"  # or the head of a stream, or the reply to a request for a count
 
 
 class Failed(Struct, frozen=True):
@@ -21,8 +23,9 @@ class Failed(Struct, frozen=True):
 
     status: int
     body: bytes
-    request_bytes: int
+    request: bytes
     changes: Changes
+    changed: bool = False  # the request was not the client's own bytes
     sent_on: bool = False
 
 
@@ -69,4 +72,10 @@ class Continue(Struct, frozen=True):
     need: Need
 
 
-Verdict = Deliver | Refuse | Serve | Retry | Continue
+class Try(Struct, frozen=True):
+    """Send the request in another form."""
+
+    trial: Trial
+
+
+Verdict = Deliver | Refuse | Serve | Retry | Continue | Try

@@ -2,21 +2,22 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.context.layout import Layout, first_changed
+from proxy.context.record import record_messages
 from proxy.log.history import History
-from proxy.protocols.message import Message, Part, echo_of
+from proxy.protocols.message import Message, Part, attached_notes, echo_of
 from proxy.protocols.protocol import Protocol
-from proxy.protocols.wire import dumps, json_object, loads
+from proxy.protocols.wire import dumps, json_object
 
 REMOVED = "[removed]"
-PRUNABLE_FROM = 120  # weight; a stub would save next to nothing on less
+PRUNABLE_FROM = 500  # weight; a stub of less would save little, and tell much less than the result
 _NOTHING = Message(b"", "system", (), 0, "")
-_DEPTH = attrgetter("depth")
+_DEPTH, _WEIGHT = attrgetter("depth"), attrgetter("weight")
 
 
 class Original(Struct, frozen=True, gc=False):
@@ -28,18 +29,21 @@ class Original(Struct, frozen=True, gc=False):
 
 
 class Item(Struct, gc=False):
-    """One message of a view. The three counts run from the start of the view through this item."""
+    """One message of a view. The four counts run from the start of the view through this item."""
 
     depth: int
     source: Message
     message: Message  # what is sent; empty when it was dropped, or merged into the one before
     ours: bool
     weight: int = 0
-    prunable: int = 0
-    marks: int = 0
+    prunable: int = 0  # weight of results and attachments that are worth a stub
+    said: int = 0  # weight of what the user, the system and the model wrote as text, which a fold keeps
+    marks: int = 0  # cache markers
 
 
 class View(Struct, frozen=True):
+    """What the model is sent: the system messages, then the record, then the tail."""
+
     history: History
     layout: Layout
     items: list[Item]
@@ -59,9 +63,25 @@ class View(Struct, frozen=True):
     def weight_before(self, index: int) -> int:
         return self.items[index - 1].weight if index else 0
 
+    def index_of_tail(self, weight: int) -> int:
+        """Return the index from which the items weigh at most this much."""
+        return min(bisect_left(self.items, self.weight - weight, key=_WEIGHT) + 1, len(self.items))
+
+    def prunable_before(self, depth: int) -> int:
+        index = self.index(depth)
+        return self.items[index - 1].prunable if index else 0
+
+    def steps_weight(self, start: int, end: int) -> int:
+        """Return the weight of the calls, results and thinking between two indexes."""
+        if end <= start:
+            return 0
+        said = self.items[end - 1].said - (self.items[start - 1].said if start else 0)
+        return self.weight_before(end) - self.weight_before(start) - said
+
     @property
-    def newest_user(self) -> Item | None:
-        return next((item for item in reversed(self.items) if item.source.role == "user" and not item.ours), None)
+    def record_weight(self) -> int:
+        lead = self.history.lead
+        return sum([item.source.weight for item in self.items[lead : lead + len(self.layout.blocks)]])
 
     @property
     def unseen(self) -> int:
@@ -88,10 +108,12 @@ def build_view(
         items += [Item(-1, message, message, False) for message in history.messages[: history.lead]]
     for original in originals(protocol, history, layout, resume):
         items.append(Item(original.depth, original.message, _edited(protocol, original, layout), original.ours))
-    if not kept and layout.compaction:
-        _open_with_summary(protocol, history, layout, items)
+    if not kept and layout.blocks:
+        _open_with_record(protocol, history, layout, items)
     if layout.edits:
-        _join_ours(protocol, items, kept)
+        if protocol.orders_system:
+            _put_system_after_user(items, kept or history.lead)
+        _join_ours(protocol, items, kept or _first_joined(protocol, history, layout))
     _count(items, kept)
     return View(history, layout, items)
 
@@ -128,33 +150,6 @@ def appended(protocol: Protocol, messages: Sequence[Message], text: str) -> list
     return [*messages[:-1], joined] if joined else [*messages, added]
 
 
-def with_cache_marks(protocol: Protocol, view: View, others: int) -> list[Message]:
-    """Mark where the latest shrinks ended, so that the next one re-reads all before that from the cache."""
-    used = view.items[-1].marks
-    free = protocol.mark_slots - others - used
-    if not used or free <= 0 or not view.layout.settled:
-        return view.messages()
-    messages = [item.message for item in view.items]
-    for depth in view.layout.settled[-free:]:
-        index = view.index(depth) - 1
-        while index >= 0 and not (messages[index].raw and messages[index].role != "system"):
-            index -= 1
-        if index >= 0 and not messages[index].marks and view.items[index].marks < used:
-            # A marker may not have a shorter life than a later one, so copy the next of the client's.
-            following = view.items[bisect_left(view.items, view.items[index].marks + 1, key=attrgetter("marks"))]
-            messages[index] = _marked(protocol, messages[index], dumps(following.message.marks[0]))
-    return [message for message in messages if message.raw]
-
-
-@lru_cache(64)  # the same messages are marked on request after request
-def _marked(protocol: Protocol, message: Message, mark: bytes) -> Message:
-    return protocol.marked(message, loads(mark))
-
-
-def is_prunable(part: Part) -> bool:
-    return part.weight >= PRUNABLE_FROM and not part.fixed and part.kind in ("result", "media")
-
-
 def _resume_depth(history: History, layout: Layout, earlier: View, reused: int) -> int:
     """Return the depth from which the view has to be worked out again; it is where an answer starts."""
     if reused <= history.lead or not earlier.layout.leads_to(layout.edits):
@@ -165,11 +160,17 @@ def _resume_depth(history: History, layout: Layout, earlier: View, reused: int) 
     messages = history.messages
     for at in range(index, history.lead, -1):
         depth = history.depths[at]
-        if messages[at].role == "assistant" != messages[at - 1].role and depth and depth - 1 not in layout.commands:
+        starts_answer = messages[at].role == "assistant" and messages[at - 1].role != "assistant"
+        if starts_answer and not _moves_system(history, layout, at) and depth and depth - 1 not in layout.commands:
             answer = history.answer(depth - 1)
             if answer.start == at and messages[answer[-1]].normal and history.at(depth - 1).role != "assistant":
                 return depth
     return 0
+
+
+def _moves_system(history: History, layout: Layout, index: int) -> bool:
+    """An answer that is only thinking may be dropped, and then the system message before it has to move."""
+    return history.messages[index - 1].role == "system" and history.depths[index] < layout.thinking_from
 
 
 def _in_place_of_answer(protocol: Protocol, history: History, layout: Layout, index: int) -> list[Original] | None:
@@ -209,33 +210,68 @@ def _emptied(part: Part) -> str:
 
 
 def _edited(protocol: Protocol, original: Original, layout: Layout) -> Message:
-    message = original.message
-    if stubs := layout.stubs.get(original.depth):
-        # A stored prune may hold stubs for arguments. They are not shown, since a model copies its own calls.
-        texts = {part.slot: stubs[part.key] for part in message.parts if part.key in stubs and part.kind != "call"}
-        message = protocol.rewrite(message, texts) if texts else message
-    if original.depth < layout.thinking_from and message.role == "assistant":
-        return protocol.without_thinking(message) or _NOTHING
-    return message
+    message, depth = original.message, original.depth
+    if message.role == "assistant":  # it gets no stub, whatever a stored prune says: a model copies its own messages
+        message = protocol.without_citations(message) if depth <= layout.shrunk_at else message
+        return protocol.without_thinking(message) or _NOTHING if depth < layout.thinking_from else message
+    stubs = layout.stubs.get(depth)
+    if not stubs:
+        return message
+    texts = {
+        part.slot: f"{stubs[part.key]}\n{attached_notes(part)}".rstrip() for part in message.parts if part.key in stubs
+    }
+    return protocol.rewrite(message, texts) if texts else message
 
 
-def _open_with_summary(protocol: Protocol, history: History, layout: Layout, items: list[Item]) -> None:
-    """Put the summary first, then the system messages that are carried over, but after a user message that it joins."""
-    assert layout.compaction
-    cut, lead = layout.cut, history.lead
-    summary = protocol.user(layout.compaction.text)
+def _open_with_record(protocol: Protocol, history: History, layout: Layout, items: list[Item]) -> None:
+    """Put the record first, then the system messages that are carried over, then the steps that are kept."""
+    cut, lead, newest = layout.cut, history.lead, layout.blocks[-1]
+    opening = [Item(cut - 1, message, message, True) for message in record_messages(protocol, history, layout)]
+    kept = [
+        Item(cut - 1, message, _kept(protocol, Original(depth, message), layout), False)
+        for depth in newest.kept
+        for message in history.messages[history.start(depth) : history.start(depth + 1)]
+        if message.role != "system"
+    ]
+    first = next((index for index in range(lead, len(items)) if items[index].source.role != "system"), lead)
+    if not kept and first < len(items) and items[first].source.role == "user":  # it may have to join the record
+        opening.append(items.pop(first))
     carried = [
-        message
-        for depth in layout.compaction.carried
+        Item(min(opening[-1].depth, cut), message, message, False)
+        for depth in newest.carried
         for message in history.messages[history.start(depth) : history.start(depth + 1)]
         if message.role == "system"
     ]
-    first = next((index for index in range(lead, len(items)) if items[index].source.role != "system"), lead)
-    opening = [Item(cut - 1, summary, summary, True)]
-    if first < len(items) and items[first].source.role == "user":
-        opening.append(items.pop(first))
-    depth = min(opening[-1].depth, cut)
-    items[lead:lead] = opening + [Item(depth, message, message, False) for message in carried]
+    items[lead:lead] = [*opening, *carried, *kept]
+
+
+def _kept(protocol: Protocol, original: Original, layout: Layout) -> Message:
+    """A kept step loses its thinking in any case, since what came before it is gone."""
+    return _edited(protocol, original, replace(layout, thinking_from=layout.cut))
+
+
+def _put_system_after_user(items: list[Item], start: int) -> None:
+    """Where edits have left a system message before a user's, swap the two."""
+    waiting: list[Item] = []  # system messages since the last of the user's or the assistant's
+    for item in items[start:]:
+        if not item.message.raw:
+            continue
+        if item.message.role == "system":
+            waiting.append(item)
+        elif item.message.role == "assistant":
+            waiting = []
+        elif waiting:
+            slots = [*waiting, item]
+            messages = [item.message, *[one.message for one in waiting]]
+            for slot, message in zip(slots, messages, strict=True):
+                slot.message = message
+            waiting = slots[1:]
+
+
+def _first_joined(protocol: Protocol, history: History, layout: Layout) -> int:
+    """Return the index from which neighbours are merged: after the record, if its blocks have to stay apart."""
+    apart = layout.blocks and layout.blocks[-1].apart and not protocol.caches_blocks
+    return history.lead + len(layout.blocks) if apart else 0
 
 
 def _join_ours(protocol: Protocol, items: list[Item], start: int) -> None:
@@ -253,13 +289,18 @@ def _join_ours(protocol: Protocol, items: list[Item], start: int) -> None:
 
 
 def _count(items: list[Item], start: int) -> None:
-    weight, prunable, marks = (
-        (last.weight, last.prunable, last.marks) if start and (last := items[start - 1]) else (0, 0, 0)
-    )
+    weight = prunable = said = marks = 0
+    if start:
+        last = items[start - 1]
+        weight, prunable, said, marks = last.weight, last.prunable, last.said, last.marks
     for item in items[start:]:
         message = item.message
         item.weight = weight = weight + message.weight
         item.marks = marks = marks + len(message.marks)
+        if message.role in ("user", "system"):
+            said += message.weight
+        elif message.role == "assistant":
+            said += sum([part.weight for part in message.parts if part.kind == "text"])
         if message.weight >= PRUNABLE_FROM:
-            prunable += sum([part.weight - PRUNABLE_FROM // 2 for part in message.parts if is_prunable(part)])
-        item.prunable = prunable
+            prunable += sum([part.weight for part in message.parts if part.kind in ("result", "media")])
+        item.prunable, item.said = prunable, said

@@ -1,11 +1,25 @@
-"""Which window to plan for, given all that is known of a model and what one conversation has guessed."""
+"""Which window to plan for. Evidence counts by its kind:
+
+the config                                  final
+a prompt that was lately read whole         a floor under every guess
+the server's metadata, a stated overflow    holds for the key and the model; against a recent success, as a guess
+the catalogue                               holds until a refusal or a success says otherwise
+any other sign                              a guess: it binds one conversation, until others confirm it
+"""
+
+from collections.abc import Collection
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.context.lessons import Counted, Lesson, NoUsageOption, Outgrown, Stated
+from proxy.context.lessons import Counted, Guessed, Lesson, NoUsageOption, Outgrown, Stated
 from proxy.context.prices import Prices
+from proxy.log.beliefs import Guess
 from proxy.log.entries import Window
+
+SMALLEST_REAL = 2048  # tokens; no model in use has a smaller window, so a sign of one means something else
+_FIRST_TEST, _TEST_BACK_OFF = 4, 4  # requests until a guess is tested, and the factor by which that grows when it holds
+_CONFIRMING = 3  # conversations whose guesses have each held in a test
 
 
 class Known(Struct, frozen=True):
@@ -16,16 +30,46 @@ class Known(Struct, frozen=True):
     advertised: int = 0  # the window in the server's metadata
     truncates: bool = False  # the server is of a kind that cuts a long prompt in silence
     one_slot: bool = False  # it answers one request at a time
-    learned: Window | None = None  # from a refusal
-    read_whole: int = 0  # the largest prompt that it has lately counted in full: a floor under every guess
+    learned: Window | None = None  # from a refusal, or from several conversations' guesses
+    read_whole: int = 0  # the largest prompt that it has lately counted in full
     refuses_usage_option: bool = False
 
 
-def window_of(known: Known, configured: int | None, guess: Window | None = None) -> Window | None:
+def window_of(known: Known, configured: int | None, guess: Guess | None = None) -> Window | None:
     window = _without_guess(known, configured)
-    if guess is None or (window and (window.source == "config" or window.tokens <= guess.tokens)):
+    if guess is None or (window and window.source == "config"):
         return window
-    return replace(guess, tokens=max(guess.tokens, known.read_whole))
+    guessed = Window(guess.tokens, "overflow")
+    if not guess.stated:
+        guessed = Window(max(guess.tokens, known.read_whole), "guess", guess.truncates)
+    return window if window and window.tokens <= guessed.tokens else guessed
+
+
+def guess_from(lesson: Guessed, earlier: Guess | None, known: Known, size: int, next_edit: int) -> Guess:
+    """Return a conversation's guess after a sign on a request of this size."""
+    if earlier:
+        return replace(earlier, tokens=lesson.tokens, failed_at=size, truncates=lesson.truncates, stated=lesson.stated)
+    test_in = 1 if known.read_whole >= size else _FIRST_TEST  # the provider has taken more, so it is likely a fluke
+    return Guess(lesson.tokens, size, lesson.truncates, lesson.stated, next_edit, test_in=test_in)
+
+
+def upheld(guess: Guess) -> Guess:
+    """Return a guess that a test has not disproved."""
+    return replace(guess, strikes=guess.strikes + 1, test_in=_FIRST_TEST * _TEST_BACK_OFF**guess.strikes)
+
+
+def postponed(guess: Guess) -> Guess:
+    """Return a guess that cannot be tested yet."""
+    return replace(guess, test_in=_FIRST_TEST)
+
+
+def confirmed(guesses: Collection[Guess], known: Known) -> Window | None:
+    """Return the window for the whole key, if enough conversations have upheld a guess that no success contradicts."""
+    standing = [guess for guess in guesses if guess.failed_at > known.read_whole]
+    if len(standing) < _CONFIRMING:
+        return None
+    tokens = max(known.read_whole, min(guess.tokens for guess in standing))
+    return Window(tokens, "guess", all(guess.truncates for guess in standing))
 
 
 def taught(known: Known, lesson: Lesson) -> Known:
@@ -35,8 +79,9 @@ def taught(known: Known, lesson: Lesson) -> Known:
             return replace(known, read_whole=tokens)
         case Stated(window):
             return _with_stated(known, window)
-        case Outgrown():
-            return replace(known, listed=0, learned=None)
+        case Outgrown(tokens):
+            learned = known.learned if known.learned and known.learned.tokens >= tokens else None
+            return replace(known, listed=known.listed if known.listed >= tokens else 0, learned=learned)
         case NoUsageOption():
             return replace(known, refuses_usage_option=True)
     return known

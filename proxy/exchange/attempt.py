@@ -97,6 +97,7 @@ class Attempt:
         self, splice: Splice, chunk: bytes, content: aiohttp.StreamReader, wanted: Callable[[Reply], Awaitable[bool]]
     ) -> None:
         outlet = self._outlet
+        outlet.headers = self.headers  # for a keep-alive, which may have to open the stream before any content comes
         while True:
             outlet.chunks += 1
             sent = splice.feed(chunk)

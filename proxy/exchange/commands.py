@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from proxy.context.actions import Apply, Order
-from proxy.context.commands import Command, report, setting, stats
+from proxy.context.commands import NOT_ALLOWED, Command, is_allowed, report, setting, stats
 from proxy.exchange.editor import Editor
 from proxy.log.edits import ContextEdit
 from proxy.log.entries import Totals
@@ -14,7 +14,9 @@ from proxy.store import StoreError
 async def carry_out(editor: Editor, command: Command) -> str:
     """Do what the command says, leave it out of later views, and return the answer."""
     settings: Json = {}
-    if command.verb == "compact":
+    if not is_allowed(editor.situation, command):
+        answer = NOT_ALLOWED
+    elif command.verb == "compact":
         answer = await _shrink(editor, Order("compact", focus=command.argument), "Compacted")
     elif command.verb == "now":
         answer = await _shrink(editor, Order("prune"), "Pruned")

@@ -32,6 +32,8 @@ class Delivery:
             self._outlet.keepalive = lambda: splice.stream.keepalive(needs_events=self._caller.needs_events)
 
     def attempt(self, changes: Changes, *, edited: bool, whole: bool) -> Attempt:
+        if changes.counts_only:
+            return Attempt(self._caller, self._outlet, None, "", self._limits.body_bytes)
         if splice := self._splice:
             splice.begin(whole=whole)
             splice.stream.hidden, splice.stream.hides_usage = changes.tools, changes.usage

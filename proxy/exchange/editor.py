@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
+from proxy.config import mode_named
 from proxy.context import progress
 from proxy.context.actions import (
     Action,
@@ -12,26 +13,32 @@ from proxy.context.actions import (
     Leave,
     Need,
     Order,
+    Postpone,
     Recount,
     ShortenRecalls,
     Summarize,
+    Trial,
 )
+from proxy.context.auto import why_not
 from proxy.context.batches import uses_batches
 from proxy.context.compaction import summarize_ahead, use_draft
-from proxy.context.lessons import Lesson, Overflowed
+from proxy.context.lessons import Lesson, Overflowed, TrialFailed, TrialPassed
 from proxy.context.plan import BEFORE_FIRST_ATTEMPT, due_steps, plan
+from proxy.context.record import block_text
 from proxy.context.situation import Situation
-from proxy.context.triggers import why_not
 from proxy.exchange.runtime import Runtime
 from proxy.journal.intake import Intake
 from proxy.journal.place import Place
-from proxy.log.edits import Compaction, ContextEdit, Prune
+from proxy.log.edits import Compaction, ContextEdit, Fold, Prune
 from proxy.protocols.message import Message
+from proxy.protocols.remote import obstacle
 from proxy.summaries.hooks import CompactionResult
 from proxy.tasks import offload
 from proxy.upstream.caller import Caller
 from proxy.upstream.models import Model
 from proxy.upstream.vocabulary import counter
+
+_CODEX_COMPACTS_AT = 261_000  # tokens
 
 
 async def open_editor(runtime: Runtime, caller: Caller, intake: Intake) -> "Editor":
@@ -47,9 +54,10 @@ class Editor:
 
     def __init__(self, runtime: Runtime, place: Place, model: Model) -> None:
         self.runtime, self.place, self._model = runtime, place, model
-        self.why = ""  # the view was left as it was
         request, config = place.intake.request, runtime.config
-        passive = bool(request.envelope.remote or request.refers_away or (config.observe_only and place.state.edits))
+        # Why the view was left as it was.
+        self.why = obstacle(request.protocol, request.envelope.fields).advice if request.envelope.remote else ""
+        passive = bool(request.envelope.remote or (config.observe_only and place.state.edits))
         self.situation = progress.begin(
             request.protocol,
             request.envelope,
@@ -61,6 +69,8 @@ class Editor:
             place.state.reply,
             passive=passive,
             last_directive=place.state.last_directive,
+            mode=mode_named(place.caller.pruning_mode),
+            client_ceiling=_CODEX_COMPACTS_AT if place.caller.needs_events else 0,
         )
 
     async def prepare(self) -> None:
@@ -102,12 +112,28 @@ class Editor:
 
     async def learn(self, lessons: list[Lesson]) -> None:
         for lesson in lessons:
+            if isinstance(lesson, TrialPassed):
+                await self._keep_trial()
+                continue
             situation = self.situation = progress.learned(self.situation, lesson)
             if isinstance(lesson, Overflowed):
                 details = {"tokens": situation.size, "figure": lesson.figure or None}
                 self.runtime.events.emit("overflow", self.place.conversation, lesson.sign, **details)
             else:
-                await self.runtime.models.learn(self._model, lesson)
+                await self.runtime.models.learn(self._model, lesson, self.place.conversation)
+
+    async def begin_trial(self, trial: Trial) -> None:
+        situation = self.situation
+        self.situation = await offload(situation.history.weight, lambda: progress.on_trial(situation, trial))
+
+    def give_up_trial(self) -> None:
+        self.situation = progress.learned(self.situation, TrialFailed())
+
+    def postpone_guess_test(self) -> None:
+        self.situation = progress.test_postponed(self.situation)
+
+    def note_probe(self) -> None:
+        self.situation = progress.probing(self.situation)
 
     async def ask_server(self) -> None:
         """Ask for the window again: a local server has loaded its model by now."""
@@ -115,7 +141,8 @@ class Editor:
         self.situation = replace(self.situation, known=self._model.known())
 
     def set_hidden(self, *messages: Message) -> None:
-        self.situation = replace(self.situation, hidden=messages)
+        resendable = self.situation.protocol.resendable
+        self.situation = replace(self.situation, hidden=tuple(map(resendable, messages)))
 
     def ask_for_compaction(self, focus: str) -> None:
         self.situation = replace(self.situation, focus=focus)
@@ -132,6 +159,16 @@ class Editor:
             background.start_compaction(place, situation, wanted, yields=situation.shares_slot)
         if uses_batches(situation):
             background.start_batches(place, situation, turn_ended=turn_ended)
+
+    async def _keep_trial(self) -> None:
+        tried = self.situation
+        trial, before = tried.trial, tried.before_trial
+        assert trial and before
+        self.situation = replace(progress.settled_by(before, trial), hidden=tried.hidden)
+        if trial.edit:
+            await self._commit(trial.edit)
+        if not trial.drops_guess:
+            self.runtime.events.emit("safety_net", self.place.conversation, trial.name)
 
     async def _settle(self) -> None:
         while not isinstance(action := await self._plan(), Leave):
@@ -174,8 +211,8 @@ class Editor:
             done_by_winner = self.place.state.edits[-1].last_directive >= before.orders[0].directive
             if not done_by_winner:
                 await self.insist(action)
-        if isinstance(action.change, Prune):
-            background.drop_batches(self.place, action.change.through)
+        if isinstance(action.change, Prune | Fold):
+            background.drop_batches(self.place, self.situation.view.layout.pruned_through)
         if won and action.draft and isinstance(action.change, Compaction):
             self._report_compaction(action.change, action.reason, action.draft.by, before)
 
@@ -195,25 +232,29 @@ class Editor:
         sizes = {"tokens_before": before.size, "tokens_after": after}
         runtime.events.emit("compaction_end", conversation, author, reason=reason, **sizes)
         if hooks := runtime.background.hooks:
+            text = block_text(self.situation.history, self.situation.view.layout, change)
             result = CompactionResult(
-                conversation, reason, change.summary, change.text, before.size, after, change.read, change.modified
+                conversation, reason, change.summary, text, before.size, after, change.read, change.modified
             )
             runtime.tasks.spawn(hooks.after_compact(result))
 
     async def _observe(self) -> None:
         """Plan without applying, and say what would have been done."""
         action = await self._plan()
-        while not isinstance(action, Apply | Summarize | Leave):
+        while isinstance(action, Postpone | Recount):
             await self._act(action)
             action = await self._plan()
         if isinstance(action, Leave):
             action = summarize_ahead(self.situation, turn_ended=False) or action
         situation, emit = self.situation, self.runtime.events.emit
         match action:
-            case Apply(reason=reason, tokens_after=after):
-                self.why = f"observe_only: would prune ({reason})"
+            case Apply(change=ContextEdit()):
+                self.why = "observe_only: would add cache markers"
+            case Apply(change, reason, after):
+                kind = "fold" if isinstance(change, Fold) else "prune"
+                self.why = f"observe_only: would {kind} ({reason})"
                 sizes = {"tokens_before": situation.size, "tokens_after": after}
-                emit("would_edit", self.place.conversation, "prune", reason=reason, **sizes)
+                emit("would_edit", self.place.conversation, kind, reason=reason, **sizes)
                 self.situation = replace(situation, reread_cost=0)
             case Summarize():
                 self.why = "observe_only: would compact"

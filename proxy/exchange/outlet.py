@@ -15,6 +15,7 @@ class Outlet:
         self._request = request
         self.response: web.StreamResponse | None = None
         self.open = False  # a stream has begun, and its status is spent
+        self.headers: Mapping[str, str] = _STREAM_HEADERS  # to open a stream with: the provider's, once it has sent any
         self.keepalive: Callable[[], bytes] | None = None  # set while the client waits for a stream
         self.deadline: asyncio.Timeout | None = None  # set while the proxy waits for the upstream
         self.chunks = 0  # from the upstream
@@ -33,10 +34,8 @@ class Outlet:
 
     async def begin(self, headers: Mapping[str, str] | None = None, status: int = 200) -> None:
         if not self.open:
-            self.open, self.response = (
-                True,
-                web.StreamResponse(status=status, headers=_STREAM_HEADERS if headers is None else headers),
-            )
+            self.open = True
+            self.response = web.StreamResponse(status=status, headers=self.headers if headers is None else headers)
             await self.response.prepare(self._request)
 
     def write(self, data: bytes) -> Awaitable[None]:

@@ -1,5 +1,7 @@
 """Edits: the entries that change a view. Their encoding is part of the store's format: new fields need defaults."""
 
+from typing import Literal
+
 from msgspec import Struct, field
 
 from proxy.protocols.wire import Json
@@ -14,13 +16,50 @@ class Prune(Record, frozen=True, tag="prune"):
     through: int = 0  # the next prune starts at this depth
 
 
+class Quote(Struct, frozen=True, array_like=True, gc=False):
+    """Points at something in the history that the record shows word for word."""
+
+    depth: int
+    # A message's text as it came; that less its reminders; those alone; the reminders after a result; one part; images.
+    what: Literal["message", "words", "notes", "attached", "part", "media"]
+    label: str = ""  # the tag that it stands in
+    key: str = ""  # of the part
+    most: int = 0  # characters; 0 is all
+
+
+Line = str | Quote
+
+
+class Fold(Record, frozen=True, tag="fold"):
+    """Takes whole steps out of the view, and adds a block to the record."""
+
+    cut: int  # the depth at which the tail starts; the block starts where the one before it ended
+    lines: tuple[Line, ...]
+    carried: tuple[int, ...] = ()  # depths whose system messages stay
+    kept: tuple[int, ...] = ()  # depths of steps that stay whole, since later messages depend on them
+    apart: bool = False  # the block is a message of its own, for a provider that caches by message
+
+
 class Compaction(Record, frozen=True, tag="compaction"):
-    cut: int  # the depth at which the tail starts
-    text: str  # all that the model sees in place of what came before
-    summary: str = ""  # the part of it that a model or a hook wrote
+    """Puts one block, with a summary, in place of all before the cut: messages and older blocks alike."""
+
+    cut: int
+    text: str  # the whole block, where it was imported or stored as text; else it is made of `lines`
+    summary: str = ""  # that a model or a hook wrote
     read: tuple[str, ...] = ()
     modified: tuple[str, ...] = ()
-    carried: tuple[int, ...] = ()  # depths whose system messages stay
+    carried: tuple[int, ...] = ()
+    lines: tuple[Line, ...] = ()
+    kept: tuple[int, ...] = ()
+    apart: bool = False
+    failure: str = ""  # why it has no new summary
+
+
+class Undo(Record, frozen=True, tag="undo"):
+    """Takes back the prunes, folds and compactions from one edit on. They stay in the log."""
+
+    since: int  # that edit's sequence number
+    everything: bool = False  # hidden rounds and cache markers too
 
 
 class ContextEdit(Record, frozen=True, tag="context_edit"):
@@ -29,6 +68,7 @@ class ContextEdit(Record, frozen=True, tag="context_edit"):
     note: str = ""  # a custom message, shown after the anchor
     command: bool = False  # the anchor is a command: it and its answer are left out
     settings: Json = field(default_factory=dict)  # for this conversation, from here on
+    marks_cache: bool = False  # from here on, the proxy places the cache markers that the client does not
 
 
 class HiddenRound(Record, frozen=True, tag="hidden_round"):
@@ -42,7 +82,8 @@ class BranchSummary(Record, frozen=True, tag="branch_summary"):
     abandoned: str  # the tip of the branch that was left
 
 
-Change = Prune | Compaction | ContextEdit | HiddenRound | BranchSummary
+Shrink = Prune | Fold | Compaction
+Change = Prune | Fold | Compaction | Undo | ContextEdit | HiddenRound | BranchSummary
 
 
 class Edit(Record, frozen=True):

@@ -17,7 +17,17 @@ from proxy.protocols.message import (
     result_part,
     thinking_part,
 )
-from proxy.protocols.protocol import Envelope, Protocol, added_output, summary_limit
+from proxy.protocols.protocol import (
+    GENERATION_KEYS,
+    Envelope,
+    Protocol,
+    added_output,
+    calls_for,
+    has_marker,
+    markers_in,
+    strict_schema,
+    summary_limit,
+)
 from proxy.protocols.usage import Usage, read_chat_usage, write_chat_usage
 from proxy.protocols.wire import Json, count, dumps, loads
 
@@ -36,6 +46,7 @@ _GUIDES = frozenset(
     | {f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")}
 )
 _FINISHES = {"length": "length", "calls": "tool_calls"}
+_REPLY_ONLY = ("channel", "annotations")  # Groq and Mistral refuse them in a request
 _WHOLE = -1  # the slot of a part that is the whole content; calls count down from there
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -46,13 +57,20 @@ class Chat(Protocol):
     limit_keys = ("max_tokens", "max_completion_tokens")
     setup_keys = ("tools", "functions")
     media_types = ("image_url", "input_audio", "file", "video_url")
+    most_tools = 128
+    generation_keys = GENERATION_KEYS.union(
+        _GUIDES,
+        ("response_format", "function_call", "reasoning_effort", "reasoning", "thinking", "verbosity", "modalities"),
+        ("audio", "logit_bias", "logprobs", "frequency_penalty", "presence_penalty", "web_search_options", "plugins"),
+        ("continue_final_message", "add_generation_prompt"),
+    )
 
     def describe(self, item: Json, raw: bytes) -> Message:
-        role = item["role"]
+        role, marks = item["role"], markers_in([item]) if has_marker(raw) else ()
         if role in ("tool", "function"):
             text, media, fixed = self._output(item.get("content"))
             result = result_part(_WHOLE, item.get("tool_call_id") or "", text, media, fixed=fixed)
-            return message_of(raw, "tool", [result])
+            return message_of(raw, "tool", [result], marks)
         if role not in _ROLES:
             return message_of(raw, "system", [other_part(_WHOLE, item)])
         parts = self._content_parts(item.get("content"))
@@ -66,7 +84,7 @@ class Chat(Protocol):
                 parts.append(call_part(_WHOLE - 1 - index, call.get("id") or "", spec["name"], arguments))
             if old := item.get("function_call"):
                 parts.append(call_part(_WHOLE, "", old["name"], old.get("arguments"), fixed=True))
-        return message_of(raw, _ROLES[role], parts)
+        return message_of(raw, _ROLES[role], parts, marks)
 
     def _replace(self, item: Json, slot: int, text: str) -> None:
         if slot >= 0:
@@ -98,19 +116,37 @@ class Chat(Protocol):
     def envelope(self, fields: Json) -> Envelope:
         formatted = (fields.get("response_format") or {}).get("type", "text") != "text"
         guided = any(fields[key] for key in _GUIDES.intersection(fields))
-        forced = fields.get("tool_choice") not in (None, "auto", "none")
+        choice, unspliceable = (
+            fields.get("tool_choice"),
+            count(fields.get("n")) > 1 or guided or fields.get("functions"),
+        )
         return self._envelope(
             fields,
-            constrained=count(fields.get("n")) > 1 or formatted or guided or forced or bool(fields.get("functions")),
+            constrained=bool(unspliceable) or formatted or choice not in (None, "auto", "none"),
+            calls="unspliceable" if unspliceable else calls_for(choice),
+            formatted=formatted,
+            marks=markers_in([{"cache_control": fields.get("cache_control")}]) + markers_in(fields.get("tools")),
             hosted="web_search_options" in fields
             or any(tool.get("type") not in (None, "function", "custom") for tool in fields.get("tools") or ()),
-            remote=str(fields.get("thread") or ""),
             elastic=any(fields.get(key) for key in ("transforms", "truncate_prompt_tokens", "context_management")),
         )
 
     def declaration(self, tool: Tool) -> Json:
         function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         return {"type": "function", "function": function}
+
+    def _strict(self, declaration: Json) -> Json:
+        function = declaration["function"]
+        return {
+            **declaration,
+            "function": {**function, "parameters": strict_schema(function["parameters"]), "strict": True},
+        }
+
+    def resendable(self, message: Message) -> Message:
+        item = loads(message.raw)
+        if item.keys().isdisjoint(_REPLY_ONLY):
+            return message
+        return self.message({key: value for key, value in item.items() if key not in _REPLY_ONLY})
 
     def with_usage(self, fields: Json) -> Json:
         options = fields.get("stream_options") or {}

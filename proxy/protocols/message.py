@@ -37,6 +37,7 @@ class Part(Struct, frozen=True, gc=False):
     failed: bool = False
     fixed: bool = False  # it holds structure that the provider needs, so it cannot be replaced
     media: tuple[Json, ...] = ()
+    lingers: bool = False  # later messages depend on it: a call that is answered later, or tools that it loads
 
 
 class Message(Struct, eq=False):
@@ -106,6 +107,17 @@ class Tool(Struct, frozen=True):
 
 def without_reminders(text: str) -> str:
     return REMINDERS.sub("", text).strip() if REMINDER in text else text
+
+
+def attached_notes(part: Part) -> str:
+    """Return the reminders that an agent has put at the end of a result. One inside it may be a file's own text."""
+    text = part.text.rstrip() if part.kind == "result" and REMINDER in part.text else ""
+    start = len(text)
+    for found in reversed(list(REMINDERS.finditer(text))):
+        if text[found.end() : start].strip():
+            break
+        start = found.start()
+    return text[start:]
 
 
 def _size(text: str) -> int:

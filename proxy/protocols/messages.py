@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from proxy.protocols.message import (
     Message,
     Part,
@@ -18,7 +20,16 @@ from proxy.protocols.message import (
     tools_part,
 )
 from proxy.protocols.messages_stream import MessagesStream
-from proxy.protocols.protocol import Envelope, Protocol, added_output, summary_limit
+from proxy.protocols.protocol import (
+    GENERATION_KEYS,
+    Envelope,
+    Protocol,
+    added_output,
+    calls_for,
+    markers_in,
+    summary_limit,
+    without_mark,
+)
 from proxy.protocols.sse import frame
 from proxy.protocols.usage import Usage, read_messages_usage, write_messages_usage
 from proxy.protocols.wire import Json, count, dumps, loads
@@ -45,6 +56,8 @@ class Messages(Protocol):
     setup_keys = ("system", "tools")
     media_types = ("image", "document")
     mark_slots = 4
+    orders_system = caches_blocks = True
+    generation_keys = GENERATION_KEYS | {"thinking", "output_format", "output_config", "mcp_servers", "container"}
     _joins_text = False
 
     def describe(self, item: Json, raw: bytes) -> Message:
@@ -54,13 +67,15 @@ class Messages(Protocol):
             parts = [tools_part(0, item)]  # it adds or removes tools
         elif role == "user" and any(part.kind == "result" for part in parts):
             role = "tool"
-        return message_of(raw, role, parts, _marks(content) if b"cache_control" in raw else ())
+        return message_of(raw, role, parts, markers_in(content) if b"cache_control" in raw else ())
 
     def _content_part(self, slot: int, block: Json) -> Part:
         kind = block["type"]
         if kind == "tool_result":
             text, media, fixed = self._output(block.get("content"))
-            return result_part(slot, block["tool_use_id"], text, media, failed=bool(block.get("is_error")), fixed=fixed)
+            failed = bool(block.get("is_error")) or block.get("status") == "failed"
+            result = result_part(slot, block["tool_use_id"], text, media, failed=failed, fixed=fixed)
+            return replace(result, lingers=True) if block.get("status") == "running" else result
         if kind == "tool_use":
             return call_part(slot, block["id"], block["name"], block.get("input"))
         if kind in _THINKING:
@@ -90,7 +105,9 @@ class Messages(Protocol):
             {
                 "type": "tool_result",
                 "tool_use_id": result.call_id,
-                "content": [*self._blocks(result.text), *map(_unmarked, result.media)] if result.media else result.text,
+                "content": [*self._blocks(result.text), *map(without_mark, result.media)]
+                if result.media
+                else result.text,
                 **({"is_error": True} if result.failed else {}),
             }
             for result in results
@@ -98,20 +115,42 @@ class Messages(Protocol):
         return [self.message({"role": "user", "content": content})]
 
     def marked(self, message: Message, mark: Json) -> Message:
-        item = loads(message.raw)
-        blocks = self._blocks(item.get("content"))
-        if not blocks or blocks[-1]["type"] in _THINKING:
+        return self.with_marker(message, {"cache_control": mark})
+
+    def without_citations(self, message: Message) -> Message:
+        if b'"citations"' not in message.raw:
             return message
-        return self.message({**item, "content": [*blocks[:-1], {**blocks[-1], "cache_control": mark}]})
+        item = loads(message.raw)
+        if isinstance(item["content"], str):
+            return message
+        content = [{key: value for key, value in block.items() if key != "citations"} for block in item["content"]]
+        return self.message({**item, "content": content})
+
+    def with_setup_marker(self, fields: Json, marker: Json) -> Json:
+        key = "system" if fields.get("system") else "tools"
+        blocks = self._blocks(fields.get(key))
+        if not blocks or blocks[-1].get("defer_loading"):
+            return fields
+        return {**fields, key: [*blocks[:-1], {**blocks[-1], **marker}]}
+
+    def without_first_marker(self, fields: Json) -> Json:
+        for key in ("tools", "system"):
+            blocks = self._blocks(fields.get(key))
+            for at, block in enumerate(blocks):
+                if block.get("cache_control"):
+                    return {**fields, key: [*blocks[:at], without_mark(block), *blocks[at + 1 :]]}
+        return fields
 
     def envelope(self, fields: Json) -> Envelope:
         tools, thinking = fields.get("tools") or [], fields.get("thinking") or {}
-        thread = fields.get("thread")
+        thread, choice = fields.get("thread"), (fields.get("tool_choice") or {}).get("type")
         manual = thinking.get("type") == "enabled"
         formatted = fields.get("output_format") or (fields.get("output_config") or {}).get("format")
         return self._envelope(
             fields,
-            constrained=bool(formatted) or (fields.get("tool_choice") or {}).get("type") in ("any", "tool"),
+            constrained=bool(formatted) or choice in ("any", "tool"),
+            calls=calls_for(choice),
+            formatted=bool(formatted),
             hosted=bool(fields.get("mcp_servers"))
             or any(not (tool.get("type") or "custom").startswith(_CLIENT_TOOLS) for tool in tools),
             remote=str(thread) if thread and thread.get("type") != "create" else "",
@@ -119,9 +158,9 @@ class Messages(Protocol):
             thinking_budget=count(thinking.get("budget_tokens")) if manual else 0,
             # Dropping manual thinking would switch it off in mid-turn, so it stays until it is refused.
             binds_thinking=not manual or "block_binding" in thinking,
-            marks=_marks(tools)
-            + _marks(fields.get("system"))
-            + _marks([{"cache_control": fields.get("cache_control")}]),
+            marks=markers_in(tools)
+            + markers_in(fields.get("system"))
+            + markers_in([{"cache_control": fields.get("cache_control")}]),
         )
 
     def declaration(self, tool: Tool) -> Json:
@@ -143,7 +182,9 @@ class Messages(Protocol):
 
     def standalone(self, model: str, system: str, text: str, thinking: str | None, like: Json) -> Json:
         # A subscription login is accepted only with the short blocks that open its agent's system prompt.
-        opening = [_unmarked(block) for block in self._blocks(like.get("system"))[:-1][:2] if len(block["text"]) < 300]
+        opening = [
+            without_mark(block) for block in self._blocks(like.get("system"))[:-1][:2] if len(block["text"]) < 300
+        ]
         limit = summary_limit(model, like, "max_tokens")
         fields: Json = {"model": model, "max_tokens": limit, "system": opening + self._blocks(system), "stream": True}
         if thinking and thinking != "off":
@@ -194,17 +235,6 @@ class Messages(Protocol):
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return {"type": "error", "error": {"type": super().error(status, message)["error"]["type"], "message": message}}
-
-
-def _marks(blocks: object) -> tuple[Json, ...]:
-    if not isinstance(blocks, list):
-        return ()
-    found = [(*_marks(block.get("content")), block.get("cache_control")) for block in blocks]
-    return tuple(mark for marks in found for mark in marks if isinstance(mark, dict))
-
-
-def _unmarked(block: Json) -> Json:
-    return {key: value for key, value in block.items() if key != "cache_control"}
 
 
 def _block_of(part: Part) -> Json:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, field
 
@@ -27,7 +27,20 @@ _NOT_FOR_SUMMARIES = frozenset(
     {"n", "stop", "stop_sequences", "prediction", "background", "compaction", "fallback_credit_token"}
     | {"thread", "stream_options"}
 )
+_UNMARKABLE = ("thinking", "redacted_thinking", "output_text")
+ANTHROPIC_MARKER, OPENAI_MARKER = MARKER_KEYS = "cache_control", "prompt_cache_breakpoint"
+GENERATION_KEYS = frozenset(
+    {"model", "stream", "tools", "tool_choice", "parallel_tool_calls", "temperature", "top_p", "top_k", "seed"}
+    | {"context_management", "cache_control", "prompt_cache_key", "top_logprobs"}
+    | _NOT_FOR_SUMMARIES
+)
+_ROUTING_KEYS = ("provider", "inference_geo")  # OpenRouter's and Anthropic's, which mean the same on every protocol
 _TOOL_CREDENTIALS = ("authorization", "headers", "server_url")
+
+
+# Which tools the model may call: any or none, as it likes; any, but one it must; none that the proxy adds; and the
+# same, for a request whose replies the proxy could not even splice.
+Calls = Literal["free", "required", "closed", "unspliceable"]
 
 
 class Envelope(Struct, frozen=True):
@@ -40,7 +53,10 @@ class Envelope(Struct, frozen=True):
     setup: Json  # the system prompt and the tools
     weight: int
     tools: frozenset[str]
-    constrained: bool  # several choices, an output format or a forced tool: the reply cannot be spliced
+    constrained: bool  # several choices, an output format or a forced tool: the reply cannot be prose on demand
+    calls: Calls = "free"
+    formatted: bool = False  # the reply's text has to be one value of a given format
+    warms_cache: bool = False  # the output limit is 0, so an empty length stop is the answer that was asked for
     hosted: bool = False  # the provider runs some of the tools
     remote: str = ""  # what names the part of the history that lives at the provider
     elastic: bool = False  # the provider was asked to edit the context or to defer tools, so low usage is innocent
@@ -60,7 +76,12 @@ class Protocol(ABC):
     setup_keys: ClassVar[tuple[str, ...]]
     text_types: ClassVar[tuple[str, ...]] = ("text",)
     media_types: ClassVar[tuple[str, ...]]
-    mark_slots: ClassVar[int] = 0
+    mark_slots: ClassVar[int] = 0  # for a protocol on which nothing is cached without markers
+    most_tools: ClassVar[int] = 0  # that its best-known provider takes; 0 is no limit
+    orders_system: ClassVar[bool] = False  # a system message must stand between a user's turn and the assistant's
+    caches_blocks: ClassVar[bool] = False  # its providers cache by block, so joining two messages loses nothing
+    # What shapes a reply, as against the fields that say where a request may go, how long it is kept and who pays:
+    generation_keys: ClassVar[frozenset[str]]
 
     # Messages
 
@@ -105,6 +126,31 @@ class Protocol(ABC):
     def marked(self, message: Message, mark: Json) -> Message:
         """Return the message with a cache marker at its end."""
         return message
+
+    def with_marker(self, message: Message, marker: Json, slot: int = -1) -> Message:
+        """Return the message with a marker's field on a block of its content, or as it is if that takes none."""
+        item = loads(message.raw)
+        key = "output" if "output" in item else "content"
+        blocks = self._blocks(item.get(key))
+        if not blocks or blocks[slot].get("type") in _UNMARKABLE:
+            return message
+        blocks[slot] = {**blocks[slot], **marker}
+        return self.message({**item, key: blocks})
+
+    def without_citations(self, message: Message) -> Message:
+        """Return the message without pointers to sources, which a provider refuses once those have left."""
+        return message
+
+    def resendable(self, message: Message) -> Message:
+        """Return a reply's message without the fields that its provider would refuse in a request."""
+        return message
+
+    def with_setup_marker(self, fields: Json, marker: Json) -> Json:
+        """Mark the end of the system prompt and the tools, where the envelope holds them."""
+        return fields
+
+    def without_first_marker(self, fields: Json) -> Json:
+        return fields
 
     def _blocks(self, content: Any) -> list[Json]:
         if isinstance(content, str):
@@ -158,7 +204,8 @@ class Protocol(ABC):
             stream=fields.get("stream") is True,
             limit=max([count(fields.get(key)) for key in self.limit_keys]),
             setup=setup,
-            weight=len(dumps(setup)),
+            weight=len(dumps(_loaded(setup))),
+            warms_cache=any(fields.get(key) == 0 for key in self.limit_keys),
             tools=tool_names(fields.get("tools")),
             **particular,
         )
@@ -178,7 +225,15 @@ class Protocol(ABC):
         return frozenset().union(*(tool_names(loads(part.text).get("tools")) for part in message.of("tools")))
 
     def with_tools(self, holder: Json, tools: Sequence[Tool]) -> Json:
-        return {**holder, "tools": [*(holder.get("tools") or ()), *map(self.declaration, tools)]}
+        """Add tools. Where all of the client's are strict these are too, since Cerebras refuses a mix."""
+        own = holder.get("tools") or ()
+        added = [self.declaration(tool) for tool in tools]
+        if own and all((tool.get("function") or tool).get("strict") is True for tool in own):
+            added = [self._strict(declaration) for declaration in added]
+        return {**holder, "tools": [*own, *added]}
+
+    def _strict(self, declaration: Json) -> Json:
+        return declaration
 
     def with_limit(self, fields: Json, limit: int) -> Json:
         """Set the output limit in the field that the client uses."""
@@ -196,6 +251,18 @@ class Protocol(ABC):
         """Reset what would cut a summary short, and keep all that the prompt cache depends on."""
         kept = {key: value for key, value in fields.items() if key not in _NOT_FOR_SUMMARIES} | {"stream": True}
         return self.with_usage(kept) if usage else kept
+
+    def for_count(self, fields: Json) -> Json:
+        """Ask for next to no reply, and whole, so that its usage comes."""
+        kept = {key: value for key, value in fields.items() if key != "stream_options"}
+        return self.with_limit({**kept, "stream": False}, 1)
+
+    def routing(self, fields: Json, to: "Protocol") -> Json:
+        """Return the fields that any request with this conversation's text must carry. Unknown ones may be such."""
+        if to is not self:
+            return {key: fields[key] for key in _ROUTING_KEYS if key in fields}
+        shaping = self.generation_keys.union(self.limit_keys, self.setup_keys)
+        return {key: value for key, value in fields.items() if key not in shaping}
 
     def credential(self, key: str) -> dict[str, str]:
         """Return the headers that present an API key."""
@@ -245,6 +312,43 @@ def summary_limit(model: str, like: Json, key: str) -> int:
 def without_credentials(tools: Sequence[Json]) -> list[Json]:
     """A tool that the provider runs, such as an MCP server, may be declared with a token, also in its URL."""
     return [{key: value for key, value in tool.items() if key not in _TOOL_CREDENTIALS} for tool in tools]
+
+
+def calls_for(choice: object) -> Calls:
+    """Read a `tool_choice` in its short form. Any other names the tools that may be called."""
+    if choice in (None, "auto"):
+        return "free"
+    return "required" if choice in ("required", "any") else "closed"
+
+
+def strict_schema(schema: Json) -> Json:
+    """Strict mode wants every property required, so each may be null instead."""
+    properties = {name: {**one, "type": [one["type"], "null"]} for name, one in schema["properties"].items()}
+    return {**schema, "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def markers_in(blocks: object) -> tuple[Json, ...]:
+    """Return the values of the cache markers on these blocks, and on the blocks inside them."""
+    if not isinstance(blocks, list):
+        return ()
+    found = [(*markers_in(block.get("content")), *map(block.get, MARKER_KEYS)) for block in blocks]
+    return tuple(marker for markers in found for marker in markers if isinstance(marker, dict))
+
+
+def has_marker(raw: bytes) -> bool:
+    return b"cache_" in raw and any(key.encode() in raw for key in MARKER_KEYS)
+
+
+def without_mark(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key not in MARKER_KEYS}
+
+
+def _loaded(setup: Json) -> Json:
+    """A deferred tool is not part of the prompt until a search has loaded it."""
+    tools = setup.get("tools")
+    if not isinstance(tools, list):
+        return setup
+    return {**setup, "tools": [tool for tool in tools if not tool.get("defer_loading")]}
 
 
 def cache_mark(block: Json) -> Json:

@@ -20,7 +20,16 @@ from proxy.protocols.message import (
     thinking_part,
     tools_part,
 )
-from proxy.protocols.protocol import Envelope, Protocol, added_output
+from proxy.protocols.protocol import (
+    GENERATION_KEYS,
+    Envelope,
+    Protocol,
+    added_output,
+    calls_for,
+    has_marker,
+    markers_in,
+    strict_schema,
+)
 from proxy.protocols.responses_stream import ResponsesStream
 from proxy.protocols.sse import frame
 from proxy.protocols.usage import Usage, read_responses_usage, write_responses_usage
@@ -31,7 +40,7 @@ _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output", "apply_patch_call_output")
 # From another Codex agent, or from the provider's clock. There can be any number, so they may be folded.
 _NOTICES = ("agent_message", "current_time_reminder", "reasoning_deadline")
-_REMOTE = ("previous_response_id", "conversation", "thread", "background")
+_REMOTE = ("previous_response_id", "conversation", "background")
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "shell", "apply_patch", "computer", "tool_search")
 
 
@@ -44,20 +53,26 @@ class Responses(Protocol):
     setup_keys = ("instructions", "tools")
     text_types = ("input_text", "output_text", "text")
     media_types = ("input_image", "input_file", "input_audio")
+    most_tools = 128
+    generation_keys = GENERATION_KEYS.union(
+        _REMOTE, ("text", "reasoning", "include", "store", "truncation", "max_tool_calls", "prompt")
+    )
     _joins_text = False
 
     def describe(self, item: Json, raw: bytes) -> Message:
         kind = item.get("type") or ("message" if "role" in item else "item_reference")
         if kind == "message":
-            return message_of(raw, _ROLES.get(item["role"], "system"), self._content_parts(item.get("content")))
+            content = item.get("content")
+            marks = markers_in(content) if has_marker(raw) else ()
+            return message_of(raw, _ROLES.get(item["role"], "system"), self._content_parts(content), marks)
         if kind in _ARGUMENTS:
             call = call_part(0, item["call_id"], item["name"], item.get(_ARGUMENTS[kind]))
-            return message_of(raw, "assistant", [call])
+            return message_of(raw, "assistant", [replace(call, lingers=True) if item.get("async") else call])
         if kind in _OUTPUTS:
             text, media, fixed = self._output(item.get("output"))
             failed = item.get("status") == "failed"
             result = result_part(0, item.get("call_id") or "", text, media, failed=failed, fixed=fixed)
-            return message_of(raw, "tool", [result])
+            return message_of(raw, "tool", [result], markers_in(item.get("output")) if has_marker(raw) else ())
         if kind == "shell_call_output":
             text = "\n".join(text for run in item["output"] for key in ("stdout", "stderr") if (text := run.get(key)))
             failed = any(run["outcome"].get("exit_code") != 0 for run in item["output"])
@@ -70,7 +85,8 @@ class Responses(Protocol):
         if kind == "compaction_trigger":
             return message_of(raw, "system", [])
         if kind == "item_reference":
-            return message_of(raw, "system", [other_part(0, {"type": kind, "of": item["id"]})])
+            # Most likely the model's own text, reasoning or call, which must stay or go with the rest of its step.
+            return message_of(raw, "assistant", [other_part(0, {"type": kind, "of": item["id"]})])
         if kind in _NOTICES:
             return message_of(raw, "system", [replace(other_part(0, item), fixed=False)])
         if kind == "mcp_approval_request":
@@ -80,7 +96,8 @@ class Responses(Protocol):
             role = "assistant"
         elif kind.endswith(("_output", "_response")):
             role = "tool"
-        return message_of(raw, role, [other_part(0, item, item.get("call_id") or "")])
+        part = other_part(0, item, item.get("call_id") or "")
+        return message_of(raw, role, [replace(part, lingers=True) if kind == "tool_search_output" else part])
 
     def _replace(self, item: Json, slot: int, text: str) -> None:
         kind = item.get("type")
@@ -123,6 +140,8 @@ class Responses(Protocol):
         return self._envelope(
             fields,
             constrained=formatted or fields.get("tool_choice") not in (None, "auto", "none"),
+            calls=calls_for(fields.get("tool_choice")),
+            formatted=formatted,
             hosted=any(not (tool.get("type") or "function").startswith(_CLIENT_TOOLS) for tool in tools),
             remote=next((str(fields[key]) for key in _REMOTE if fields.get(key)), ""),
             elastic=fields.get("truncation") == "auto"
@@ -135,14 +154,19 @@ class Responses(Protocol):
         return [{"role": "user", "content": items}] if isinstance(items, str) else items
 
     def refers_away(self, message: Message) -> bool:
-        return message.role == "system" and any(part.name == "item_reference" for part in message.parts)
+        return bool(message.parts) and message.parts[0].kind == "other" and message.parts[0].name == "item_reference"
 
     def declaration(self, tool: Tool) -> Json:
         spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         return {"type": "function", **spec, "strict": False}
 
+    def _strict(self, declaration: Json) -> Json:
+        return {**declaration, "parameters": strict_schema(declaration["parameters"]), "strict": True}
+
     def standalone(self, model: str, system: str, text: str, thinking: str | None, like: Json) -> Json:
-        effort = {"reasoning": {"effort": "none" if thinking == "off" else thinking}} if thinking else {}
+        effort: Json = {"reasoning": {"effort": "none" if thinking == "off" else thinking}} if thinking else {}
+        if context := (like.get("reasoning") or {}).get("context"):  # the ChatGPT backend's lite mode demands both
+            effort = {"reasoning": {**effort.get("reasoning", {}), "context": context}, "parallel_tool_calls": False}
         asked = [loads(self.user(text).raw)]
         return {"model": model, "instructions": system, "input": asked, "store": False, "stream": True, **effort}
 
@@ -159,8 +183,7 @@ class Responses(Protocol):
         return Reply(body, messages, used, stop)
 
     def merge(self, bodies: Sequence[Json], hidden: Collection[str]) -> Json:
-        items = [item for body in bodies for item in body["output"]]
-        output = [item for item in items if item.get("type") != "function_call" or item["name"] not in hidden]
+        output = [item for body in bodies for item in _shown(body["output"], hidden)]
         return {**bodies[-1], "output": output, "usage": added_output(bodies, "output_tokens", "total_tokens")}
 
     def compose(self, model: str, parts: Sequence[Part], usage: Usage, stop: Stop, serial: str) -> Json:
@@ -188,6 +211,14 @@ class Responses(Protocol):
 
     def stream(self) -> ResponsesStream:
         return ResponsesStream()
+
+
+def _shown(items: Sequence[Json], hidden: Collection[str]) -> list[Json]:
+    """Leave out hidden calls, and reasoning that then has no item after it: the provider would refuse it later."""
+    shown = [item for item in items if item.get("type") != "function_call" or item["name"] not in hidden]
+    while len(shown) < len(items) and shown and shown[-1].get("type") == "reasoning":
+        shown.pop()
+    return shown
 
 
 def _item_of(part: Part, serial: str) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from proxy.log.edits import BranchSummary, Compaction, ContextEdit, Edit, HiddenRound, Prune
+from proxy.log.edits import BranchSummary, Compaction, ContextEdit, Edit, Fold, HiddenRound, Prune, Undo
 from proxy.protocols.wire import Json
 from proxy.reports.skeleton import Skeleton
 
@@ -31,6 +31,10 @@ def what(edit: Edit) -> str:
         case Prune(stubs):
             count = sum(map(len, stubs.values()))
             return f"{count} stub{'s' * (count != 1)}" if count else "thinking dropped"
+        case Fold(cut):
+            return f"the steps before m{cut} folded into the record"
+        case Undo():
+            return "earlier edits taken back"
         case Compaction(cut) if cause := failure(edit):
             return f"m0 to m{cut - 1} taken out of view with no new summary: {cause}"
         case Compaction(cut):

@@ -34,11 +34,13 @@ def more_stubs(till: Till, situation: Situation, written: dict[str, str], *, tur
     """Summarize each batch of results that has no stubs yet."""
     stubs: dict[str, str] = {}
     for batch in wanted_batches(situation, turn_ended=turn_ended):
-        largest = max(batch, key=lambda used: used.part.weight)
-        if largest.part.key not in written:
-            most = situation.policy.pruning.max_chars_per_result or largest.part.weight
-            text = _apart(till, situation, "prune", sum(min(used.part.weight, most) for used in batch))
-            stubs |= {used.part.key: f"Summarized with {largest.ref}" for used in batch} | {largest.part.key: text}
+        largest = max(batch, key=lambda used: used.piece.part.weight)
+        if largest.piece.part.key not in written:
+            most = situation.policy.pruning.max_chars_per_result or largest.piece.part.weight
+            text = _apart(till, situation, "prune", sum(min(used.piece.part.weight, most) for used in batch))
+            stubs |= {used.piece.part.key: f"Summarized with {largest.ref}" for used in batch} | {
+                largest.piece.part.key: text
+            }
     return stubs
 
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from proxy.context.actions import Draft, Drafts, Summarize
 from proxy.context.batches import wanted_batches
-from proxy.context.compaction import wants_summary
-from proxy.context.pruning import Used
+from proxy.context.compaction import RECORD_FULL, wants_summary
+from proxy.context.pruning import Prunable
 from proxy.context.rewrites import Written
 from proxy.context.situation import NO_DRAFTS, Situation
 from proxy.journal.place import Place
@@ -91,7 +91,7 @@ class Background:
             return
         begun = {job.label for job in self._jobs_for(place, "prune")}
         for batch in wanted_batches(situation, turn_ended=turn_ended):
-            claim = Claim(situation.history.ids[batch[-1].depth], batch[-1].depth)
+            claim = Claim(situation.history.ids[batch[-1].piece.depth], batch[-1].piece.depth)
             label = f"{claim.seen}:{batch[0].ref}-{batch[-1].ref}"
             if label not in begun and self.may_start(place, situation):
                 write = partial(self._write_batch, place, situation, batch)
@@ -105,9 +105,9 @@ class Background:
         if draft.record:
             return self.jobs.drop(place, self._jobs_for(place, "branch"))
         # This request may be an agent's side request, so a background summary stays at hand for the branches beside it.
-        stays = draft.reason == "proactive" and draft.written
+        stays = draft.reason in ("proactive", RECORD_FULL) and draft.written
         done = [job for job in self._jobs_for(place, "compaction") if job.task.done()]
-        self.jobs.drop(place, [job for job in done if not (stays and job.draft is draft)])
+        self.jobs.drop(place, [job for job in done if not (stays and job.draft and job.draft.summary is draft.summary)])
         await self.jobs.withdraw(place, "compaction", place.view.layout.basis)
 
     async def discard(self, place: Place, draft: Draft) -> None:
@@ -163,7 +163,7 @@ class Background:
         draft = await self._or_nothing(place, "compaction", summary.write(self._written))
         return draft if draft.written else replace(unwritten, cause=draft.cause)
 
-    async def _write_batch(self, place: Place, situation: Situation, batch: list[Used]) -> Draft:
+    async def _write_batch(self, place: Place, situation: Situation, batch: list[Prunable]) -> Draft:
         async with self._batch_turns:
             return await self._or_nothing(place, "prune", summarize_results(self._desk, place, situation, batch))
 

@@ -11,8 +11,6 @@ from proxy.protocols.message import Message
 from proxy.store import Store
 from proxy.summaries.desk import Desk
 
-_FILES_SHARE = 4  # the branch's file lists get one in so many of a digest's tokens
-
 
 class Branch(Struct, frozen=True):
     tip: str
@@ -43,5 +41,5 @@ async def summarize_branch(desk: Desk, place: Place, situation: Situation, branc
     asked = instructions(room.summary // 2, "", splits_turn=False)
     summaries = desk.summaries(place, situation, "branch")
     summary = await summaries.standalone(writer, branch.messages, "", asked, window, scale.ratio)
-    record = branch_record(branch.messages, summary, scale.weight_of(room.digest // _FILES_SHARE))
+    record = branch_record(branch.messages, summary, scale.weight_of(room.names // 2))
     return Draft("rewind", summary, "model", abandoned=branch.tip, record=record)

@@ -1,6 +1,7 @@
 """A compaction's summary: from a model, or from what one wrote for an earlier history that this one rewrites."""
 
 from proxy.context.actions import Draft, Summarize
+from proxy.context.compaction import quoted_tokens
 from proxy.context.cut import Cut
 from proxy.context.in_place import in_place, in_place_body
 from proxy.context.rewrites import Reuse, Written, contents, cut_after, reuse
@@ -39,9 +40,10 @@ class HistorySummary:
         """Raise NoSummary if there is none to be had."""
         situation, wanted = self._situation, self._wanted
         history, cut, last = situation.history, wanted.cut, situation.last
-        if situation.view.layout.compaction or wanted.focus:
+        if situation.view.layout.blocks or wanted.focus:
             return Draft(wanted.reason, await self._fresh(), "model", cut.depth)
-        owner = history.root
+        # A summary may repeat its system prompt, so it serves no other session and no other system prompt.
+        owner = f"{history.root}:{self._place.caller.session}:{self._place.intake.setup.id}"
         written = earlier.get(owner) or []
         offers = ((one, offer) for one in written if (offer := reuse(history, cut.depth, one)))
         work = _WORK_A_MESSAGE * len(history.ids) * len(written)
@@ -80,9 +82,10 @@ class HistorySummary:
         situation, room, cut = self._situation, self._wanted.room, self._wanted.cut
         if not offer.missing:
             return cut
-        cut = cut_after(situation.view, offer.covers, cut)
+        cut = cut_after(situation.view, offer.covers, cut, situation.policy)
         unsummarized = max(cut.tail, sum(one.weight for one in offer.missing))
-        size = room.fixed + room.digest + situation.scale.tokens_in(len(offer.summary) + unsummarized)
+        digest = min(room.instructions, quoted_tokens(situation, cut.depth) + room.names)
+        size = room.fixed + digest + situation.scale.tokens_in(len(offer.summary) + unsummarized)
         return cut if size <= room.limit else None
 
     async def _fresh(self) -> str:
@@ -106,6 +109,8 @@ class HistorySummary:
     async def _folded(self) -> list[Message]:
         situation, cut = self._situation, self._wanted.cut.depth
         layout = situation.view.layout
-        found = originals(situation.protocol, situation.history, layout, layout.cut)
+        found = originals(
+            situation.protocol, situation.history, layout, layout.compaction.cut if layout.compaction else 0
+        )
         work = _WORK_A_MESSAGE * len(situation.history.ids)
         return await offload(work, lambda: [one.message for one in found if one.depth < cut])

@@ -6,16 +6,18 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from urllib.parse import quote
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.config import Summarizer
 from proxy.context.prompt import clipped, prompt, tagged
-from proxy.context.transcript import chunks
+from proxy.context.transcript import chunks, looks_like_refusal, looks_like_summary
+from proxy.events import log
 from proxy.log.entries import Purpose
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.errors import Refusal, Sent, classify, error_in
+from proxy.protocols.errors import Refusal, Sent, diagnose, error_in
 from proxy.protocols.message import Message, Reply, Usage
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.splice import Splice
@@ -51,6 +53,7 @@ class Writer(Struct, frozen=True):
     model: str
     thinking: str | None
     like: Json  # the client's request, if this provider is known to accept its form
+    routing: Json = field(default_factory=dict)  # its fields that say where the text may go, and who pays
 
     @property
     def caller(self) -> Caller:
@@ -80,7 +83,8 @@ def writer_for(caller: Caller, model: str, fields: Json, settings: Summarizer) -
     if same_route and caller.model and settings.model:
         path = path.replace(f"/deployments/{caller.model}/", f"/deployments/{quote(name, safe='')}/")
     url = str(upstream.url(path, caller.query if same_route else ""))
-    return Writer(protocol, upstream, url, headers, name, settings.thinking, fields if same_route else {})
+    routing = caller.protocol.routing(fields, protocol) if upstream.origin == caller.upstream.origin else {}
+    return Writer(protocol, upstream, url, headers, name, settings.thinking, fields if same_route else {}, routing)
 
 
 class Summaries:
@@ -107,13 +111,18 @@ class Summaries:
     async def ask(self, writer: Writer, text: str, limit: int = 0) -> str:
         protocol = writer.protocol
         body = protocol.standalone(writer.model, prompt("summarizer"), well_formed(text), writer.thinking, writer.like)
-        body = protocol.with_limit(body, limit) if limit else body
+        body = writer.routing | (protocol.with_limit(body, limit) if limit else body)
         sent = Sent(len(utf8(text)) // 3, len(text), limit)
         try:
             return await self._send(writer, body, sent)
         except NoSummary as fault:
-            if not (fault.refusal and fault.refusal.cause == "stream_options" and body.pop("stream_options", None)):
+            cause = fault.refusal.cause if fault.refusal else ""
+            if cause == "unexplained" and writer.thinking:  # each family of models takes other levels, or none
+                log.warning("summarizer_thinking_refused", model=writer.model, effect="it is asked without")
+                return await self.ask(replace(writer, thinking=None), text, limit)
+            if cause != "stream_options" or "stream_options" not in body:
                 raise
+        del body["stream_options"]
         return await self._send(writer, body, sent)
 
     async def _send(self, writer: Writer, body: Json, sent: Sent) -> str:
@@ -174,7 +183,7 @@ class Summaries:
                 return protocol.reply(body)
         except (BrokenStream, *MISSHAPEN):
             raise NoSummary("its answer is malformed or cut off") from None
-        refusal = classify(status, error or b"", sent)
+        refusal = diagnose(status, error or b"", sent)
         raise NoSummary(f"refused with status {status} ({refusal.cause})", refusal)
 
     async def _text(self, reply: Reply, upstream: Upstream, model: str, sent: Sent) -> str:
@@ -190,6 +199,8 @@ class Summaries:
             raise NoSummary(
                 {"calls": "the model called a tool", "end": "it is empty"}.get(reply.stop, "it was cut off")
             )
+        if looks_like_refusal(text) if self._purpose == "prune" else not looks_like_summary(text):
+            raise NoSummary("the reply is no summary")
         return text
 
     def _silent(self) -> NoSummary:

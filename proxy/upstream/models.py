@@ -5,9 +5,10 @@ import time
 
 from msgspec.structs import replace
 
-from proxy.context.lessons import Lesson, Outgrown, Stated
-from proxy.context.windows import Known, taught, window_of
+from proxy.context.lessons import Lesson, Outgrown, Stated, Upheld
+from proxy.context.windows import Known, confirmed, taught, window_of
 from proxy.events import log
+from proxy.log.beliefs import Guess
 from proxy.log.entries import Window, decode
 from proxy.log.history import digest
 from proxy.lru import Lru
@@ -22,6 +23,7 @@ from proxy.upstream.http import Client
 _COULD_OVERFLOW = 1800  # bytes of a request
 _SERVER_LIFE, _LOCAL_SERVER_LIFE, _FAULT_LIFE = 600.0, 60.0, 15.0  # seconds
 _LEARNED_LIFE, _SILENT_LIFE = 3600.0, 86_400.0  # learning of silent truncation again would cost a wrong answer
+_MOST_GUESSES = 16
 _SHARED_EVERY, _ADOPTED_LIFE = 1.0, 60.0
 
 
@@ -31,35 +33,53 @@ class Model:
     def __init__(self, scope: str, name: str, listing: Listing) -> None:
         self.fact = f"window:{digest(scope, name[:200])}"  # under which the store keeps a learned window
         self._known = Known(listing.prices, listing.window)
-        self._learned_until = 0.0
+        self._learned_until = self._read_whole_until = 0.0
+        self._upheld: dict[str, Guess] = {}  # by conversation
+        self.shared = False  # the store has the learned window
         self.server = Server(settled=False)
         self.asking: asyncio.Task[None] | None = None
         self.ask_at = self.share_at = 0.0
 
     def known(self) -> Known:
-        if self._known.learned and self._learned_until <= time.monotonic():
+        now = time.monotonic()
+        if self._known.learned and self._learned_until <= now:
             self._known = replace(self._known, learned=None)
+        if self._known.read_whole and self._read_whole_until <= now:
+            self._known = replace(self._known, read_whole=0)
         return self._known
 
     def hear(self, server: Server) -> None:
+        if server.window != self.server.window:  # it has been started anew, so what it once read says nothing
+            self._known = replace(self._known, read_whole=0)
         self.server = server
         said = {"advertised": server.window, "truncates": server.truncates, "one_slot": server.one_slot}
         self._known = replace(self._known, **said)
 
     def adopt(self, shared: bytes | None) -> None:
-        """Take the learned window that the store holds."""
-        if shared and (window := decode(shared, Window)).source != "guess":
-            self._known = replace(self._known, learned=window)
+        """Take the learned window that the store holds, or drop one that it no longer does."""
+        window = decode(shared, Window) if shared else None
+        if window and window.source != "guess":
+            self._known, self.shared = replace(self._known, learned=window), True
             self._learned_until = max(self._learned_until, time.monotonic() + _ADOPTED_LIFE)
+        elif self.shared:
+            self._known, self.shared = replace(self._known, learned=None, read_whole=0), False
 
-    def learn(self, lesson: Lesson) -> float:
-        """Apply a lesson, and return for how many seconds the learned window holds."""
-        self._known = taught(self.known(), lesson)
-        learned = self._known.learned
-        life = _SILENT_LIFE if learned and learned.truncates else _LEARNED_LIFE
+    def learn(self, lesson: Lesson, conversation: str) -> None:
+        before, now = self.known(), time.monotonic()
+        self._known = taught(before, lesson)
+        if self._known.read_whole > before.read_whole:
+            self._read_whole_until = now + _LEARNED_LIFE
         if isinstance(lesson, Stated):
-            self._learned_until = time.monotonic() + life
-        return life
+            self._learned_until = now + self.life
+        elif isinstance(lesson, Upheld) and lesson.confirms and not before.learned:
+            self._upheld = dict([*self._upheld.items(), (conversation, lesson.guess)][-_MOST_GUESSES:])
+            self._known = replace(self._known, learned=confirmed(self._upheld.values(), before))
+            self._learned_until = now + _LEARNED_LIFE
+
+    @property
+    def life(self) -> float:
+        """Return for how many seconds the learned window holds."""
+        return _SILENT_LIFE if self._known.learned and self._known.learned.truncates else _LEARNED_LIFE
 
     def forget_learned(self) -> None:
         self._known = replace(self._known, learned=None)
@@ -92,7 +112,9 @@ class Models:
         now = time.monotonic()
         if now >= model.share_at:
             model.share_at = now + _SHARED_EVERY
-            model.adopt(await self._store.fact(model.fact))
+            shared = await self._store.fact(model.fact)
+            if not self._store.fault:
+                model.adopt(shared)
         if now >= model.ask_at:
             await self.ask(caller, name, model, wait=not model.server.settled or model.server.truncates)
 
@@ -110,12 +132,13 @@ class Models:
         if wait:
             await asyncio.wait([model.asking])
 
-    async def learn(self, model: Model, lesson: Lesson) -> None:
+    async def learn(self, model: Model, lesson: Lesson, conversation: str) -> None:
         """Pass on what holds for the key and the model: to its other conversations, and to other replicas."""
-        life = model.learn(lesson)
+        model.learn(lesson, conversation)
         if isinstance(lesson, Stated):
-            await self._store.tell(model.fact, dumps(model.known().learned), life)
-        elif isinstance(lesson, Outgrown):
+            model.shared = await self._store.tell(model.fact, dumps(model.known().learned), model.life)
+        elif isinstance(lesson, Outgrown) and not model.known().learned:
+            model.shared = False
             await self._store.tell(model.fact, b"", 0)
 
     async def _ask(self, caller: Caller, name: str, model: Model) -> None:

@@ -2,22 +2,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.config import Pruning
-from proxy.context.layout import Layout
 from proxy.context.names import names_in
 from proxy.context.pruning import plan_prune, used_before
 from proxy.context.stubs import result_stub
-from proxy.context.view import build_view
-from proxy.log.edits import Edit, Prune
-from proxy.log.history import identify
+from proxy.log.edits import Prune
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import result_part
+from proxy.protocols.message import call_part, result_part
 from tests.histories import histories, step
 from tests.rig import prose
+from tests.situations import after, situation
 
 
 def stub_of(text, known=(), failed=False):
-    return result_stub(result_part(0, "c", text, failed=failed), "bash", "m4", names_in(text), set(known))
+    return result_stub(
+        result_part(0, "c", text, failed=failed), call_part(0, "c", "bash", {}), "m4", names_in(text), set(known)
+    )
 
 
 def test_a_stub_says_what_ran_how_it_ended_and_what_may_be_needed_again():
@@ -39,7 +38,7 @@ def test_a_stub_states_an_outcome_only_on_evidence(text, failed, opening):
 
 
 def test_a_name_that_is_in_view_is_not_repeated():
-    assert stub_of(f"{prose(900)} parse_header HeaderCache", known=["parse_header"]).endswith("; HeaderCache]")
+    assert stub_of(f"{prose(900)} parse_header HeaderCache", known=["parse_header"]).endswith("; names: HeaderCache]")
 
 
 def test_names_are_what_a_model_cannot_guess():
@@ -52,24 +51,30 @@ def test_a_results_text_cannot_close_its_stub_or_forge_another():
     assert (stub.count("["), stub.count("]"), stub.count("<")) == (1, 1, 0)
 
 
+def pruned(now):
+    planned = plan_prune(now, used_before(now.view, 0), 0)
+    return after(now, planned[0]) if planned else now
+
+
+def test_a_stub_begins_with_the_results_first_words():
+    assert 'starting "The cache holds three entries' in stub_of(f"The cache holds three entries.\n{prose(900)}")
+
+
+def test_a_short_result_is_not_worth_a_stub(protocol):
+    now = situation([*step(protocol, prose(300)), *step(protocol, "last")], protocol)
+    assert pruned(now) is now
+
+
 def test_a_call_is_shown_as_the_model_wrote_it_whatever_a_stored_prune_says(protocol):
-    messages = [protocol.user("Go."), *step(protocol, prose(900), "write", content=prose(3000))]
-    history = identify("root", messages + step(protocol, "last"))
-    view = build_view(protocol, history, Layout())
-    planned, _ = plan_prune(view, used_before(view, 0), Pruning(), 0, {})
-    assert list(planned.stubs) == [2]
-    stored = Prune({1: {messages[1].parts[0].key: '{"content": "[pruned m1]"}'}})
-    assert (
-        build_view(protocol, history, Layout().then(Edit("e", "", 0, "", 0, 0, "", stored))).messages()[1]
-        is messages[1]
-    )
+    call, result = step(protocol, prose(900), "write", content=prose(3000))
+    now = situation([call, result, *step(protocol, "last")], protocol)
+    assert list(pruned(now).view.layout.stubs) == [2]
+    stored = Prune({1: {call.parts[0].key: '{"content": "[pruned m1]"}'}})
+    assert after(now, stored, drops_thinking=False).view.messages()[1] is call
 
 
 @given(st.sampled_from(list(PROTOCOLS.values())), st.data())
 def test_a_stub_is_never_larger_than_what_it_replaces(protocol, data):
-    history = identify("root", data.draw(histories(protocol)) + step(protocol, "last"))
-    view = build_view(protocol, history, Layout())
-    if planned := plan_prune(view, used_before(view, 0), Pruning(), 0, {}):
-        pruned = build_view(protocol, history, Layout().then(Edit("e", "", 0, "", 0, 0, "", planned[0])))
-        assert all(item.message.weight <= item.source.weight for item in pruned.items)
-        assert pruned.items[-1].message is history.messages[-1]
+    now = pruned(situation(data.draw(histories(protocol)) + step(protocol, "last"), protocol, task=""))
+    assert all(item.message.weight <= item.source.weight for item in now.view.items)
+    assert now.view.items[-1].message is now.history.messages[-1]

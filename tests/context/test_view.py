@@ -3,14 +3,18 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.config import Pruning
+from proxy.config import Config
 from proxy.context.cut import find_cut, last_cut
 from proxy.context.digest import compaction_at
+from proxy.context.folding import fold_at
 from proxy.context.layout import Layout, layout_of
+from proxy.context.marks import marked_view
 from proxy.context.pruning import plan_cuts, plan_prune, used_before
 from proxy.context.recall import recall
-from proxy.context.view import build_view, with_cache_marks
-from proxy.log.edits import ContextEdit, Edit, HiddenRound
+from proxy.context.situation import Situation
+from proxy.context.view import build_view
+from proxy.context.windows import Known
+from proxy.log.edits import ContextEdit, Edit, HiddenRound, Undo
 from proxy.log.entries import decode
 from proxy.log.history import identify
 from proxy.protocols import PROTOCOLS
@@ -19,7 +23,7 @@ from proxy.protocols.wire import dumps, loads
 from proxy.simulation.rules import blocks, check
 from tests.histories import answer, texts
 
-EDITS = ["prune", "compact", "compact", "last", "cut", "hide", "replace", "note"]
+EDITS = ["fold", "fold", "undo", "prune", "compact", "compact", "last", "cut", "hide", "replace", "note"]
 
 
 class Run:
@@ -48,16 +52,24 @@ class Run:
         self.layout = self.layout.then(edit)
         self.look()
 
+    def situation(self):
+        return Situation(self.protocol, self.envelope, "m", self.view, Config(), Known(), 0.0)
+
     def change(self, kind):
         view, size = self.view, self.draw(st.sampled_from([0, 600, 3000]))
+        now = self.situation()
         if kind == "prune":
-            planned = plan_prune(view, used_before(view, size), Pruning(), 1 << 30, {})
+            planned = plan_prune(now, used_before(view, size), 1 << 30)
             return planned and planned[0]
-        if kind in ("compact", "last"):
-            cut = find_cut(view, size) if kind == "compact" else last_cut(view)
-            return cut and compaction_at(self.protocol, view, cut.depth, "Summary.", size, recall=True)
+        if kind in ("fold", "compact", "last"):
+            cut = last_cut(view, now.policy) if kind == "last" else find_cut(view, size, now.policy)
+            return cut and (
+                fold_at(now, cut.depth) if kind == "fold" else compaction_at(now, cut.depth, "Summary.", size, size)
+            )
+        if kind == "undo":
+            return Undo(self.draw(st.integers(0, len(self.layout.edits))))
         if kind == "cut":
-            return plan_cuts(view, size, recall=True)
+            return plan_cuts(now, size)
         if kind == "note":
             return ContextEdit(note="A note.")
         self.results.clear()
@@ -102,7 +114,7 @@ def test_the_view_is_valid_and_extends_the_last_unless_an_edit_came_between(prot
             if change := run.change(kind):
                 run.commit(change)
                 previous = []
-        sent = with_cache_marks(protocol, run.view, 0)
+        sent = marked_view(run.situation())
         check(protocol, run.envelope, sent, alternating=run.alternating)
         assert sent[0].text == "Rules."
         current = [block[0] for block in blocks(run.envelope, sent)]

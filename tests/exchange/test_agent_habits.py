@@ -15,6 +15,7 @@ from proxy.simulation.provider import Say
 from tests.rig import RULE, prose
 
 CHAT, MESSAGES, RESPONSES = (PROTOCOLS[name] for name in ("chat", "messages", "responses"))
+RECORD = "<conversation-record>"
 WINDOW = 12_000
 RECALL = "context_tree_query"
 CODEX_TOOLS = {
@@ -47,7 +48,7 @@ async def assert_carries_on(rig, agent):
     edits, overflows, summaries = len(rig.edits()), rig.provider.overflows, rig.provider.summaries
     await rig.ask(agent, Say("Done."))
     assert (len(rig.edits()), rig.provider.overflows, rig.provider.summaries) == (edits, overflows, summaries)
-    assert "[pruned m" in rig.view
+    assert RECORD in rig.view
     assert len(rig.store.conversations()) == 1
 
 
@@ -137,7 +138,7 @@ async def test_a_title_and_a_sub_agent_that_share_the_session_see_nothing_of_the
         await rig.ask(other, Say("A short answer."))
         assert rig.provider.answered[-1].body == sent
     await rig.ask(agent, Say("Done."))
-    assert "[pruned m" in rig.view
+    assert RECORD in rig.view
     assert [one.id == main for one in rig.store.conversations()] == [True, False, False]
 
 
@@ -155,7 +156,7 @@ async def test_an_agent_that_compacts_by_itself_gets_its_summary_and_then_starts
     await rig.ask(agent, Say("Done."))
     agent.say("Write a hand-over note.")
     assert (await rig.ask(agent, Say("The note."))).text == "The note."
-    assert "[pruned m" in rig.view
+    assert RECORD in rig.view
     agent.history = [agent.history[0], protocol.user("What happened so far: the note.")]
     sent = agent.body()
     await rig.ask(agent, Say("Going on."))
@@ -203,11 +204,11 @@ async def test_codex_keeps_its_tools_item_and_its_custom_calls_through_prunes_an
 async def test_the_compaction_that_codex_asks_of_the_provider_is_given_the_view(start):
     rig, agent = await folded(start, RESPONSES)
     assert (await agent.post(agent.body(), "/compact"))[0] == 200
-    assert "[pruned m" in rig.provider.seen[-1].text
+    assert RECORD in rig.provider.seen[-1].text
     agent.history.append(RESPONSES.message({"type": "compaction_trigger"}))
     await rig.ask(agent, Say("Done."))
     assert loads(rig.provider.answered[-1].body)["input"][-1] == {"type": "compaction_trigger"}
-    assert "[pruned m" in rig.view
+    assert RECORD in rig.view
 
 
 async def test_project_rules_that_came_as_a_reminder_outlast_compactions(start):
@@ -226,14 +227,17 @@ async def test_manual_thinking_that_a_provider_has_refused_once_is_not_offered_a
     rig.allow_invalid = True
     agent = rig.agent(MESSAGES, fields={"thinking": {"type": "enabled", "budget_tokens": 1024}})
     await rig.work(agent, 30, thinking="Hm.")
-    assert len(rig.edits("prune")) > 2
+    assert len(rig.edits("fold")) > 2
     assert len(rig.provider.invalid) == 1
 
 
 @pytest.mark.parametrize("repository_map", [False, True], ids=["suffix", "suffix-and-map"])
 async def test_a_history_that_is_rewritten_as_aider_does_buys_few_summaries_and_leaves_no_gap(start, repository_map):
     def summarize(seen):
-        return Say("Covered: " + " ".join(f"<{at}>" for at in range(40) if f"<{at}>" in seen.text.replace("&lt;", "<")))
+        return Say(
+            "## Goal\n## Progress\n"
+            + " ".join(f"<{at}>" for at in range(40) if f"<{at}>" in seen.text.replace("&lt;", "<"))
+        )
 
     rig = await start(window=20_000, summarize=summarize)
     agent, done = rig.agent(CHAT, tools=()), []

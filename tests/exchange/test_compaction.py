@@ -15,7 +15,7 @@ EARLY = {"compaction": {"proactive": {"max_tokens": 16_000}, "keep_recent_tokens
 
 def numbered():
     numbers = itertools.count(1)
-    return lambda _: Say(f"## Goal\nSummary number {next(numbers)}.")
+    return lambda _: Say(f"## Goal\nSummary number {next(numbers)}.\n## Next Steps")
 
 
 def own(provider):
@@ -30,7 +30,7 @@ class Held:
 
     async def __call__(self, _):
         await self.release.wait()
-        return Say("## Goal\nThe held summary.")
+        return Say("## Goal\nThe held summary.\n## Next Steps")
 
 
 async def test_the_conversations_own_model_is_asked_in_place_and_reads_from_the_cache(start, protocol):
@@ -57,12 +57,15 @@ async def test_each_summary_updates_the_one_before_and_file_lists_add_up(start, 
 @pytest.mark.parametrize(
     "fields", [{"response_format": {"type": "json_object"}}, {"tool_choice": "required"}, {"n": 2}]
 )
-async def test_a_constrained_request_gets_a_standalone_summary_and_no_served_tool(start, fields):
+async def test_a_constrained_request_gets_a_standalone_summary_and_recall_where_its_replies_can_be_spliced(
+    start, fields
+):
     rig = await start(window=9000, advertised=True)
     await rig.talk(rig.agent(CHAT, fields=fields), 8)
     asked = own(rig.provider)[0]
     assert "<transcript>" in asked.text and not fields.keys() & asked.envelope.fields.keys()
-    assert rig.provider.answered[-1].tools == {"read"} and "simulated summary" in rig.view
+    assert ("context_tree_query" in rig.provider.answered[-1].tools) == ("n" not in fields)
+    assert "simulated summary" in rig.view
 
 
 async def test_a_long_transcript_goes_in_a_bounded_number_of_chunks_that_fit(start, protocol):
@@ -104,8 +107,9 @@ async def never(_):
         lambda _: Say("Discard this.", cut_off=True),
         lambda _: Say("Discard this.", [("read", {})]),
         never,
+        lambda _: Say("Discard this: I cannot help with that."),
     ],
-    ids=["fails", "empty", "cut off", "calls", "silent"],
+    ids=["fails", "empty", "cut off", "calls", "silent", "refuses"],
 )
 async def test_without_a_usable_summary_the_digest_is_enough_and_the_summarizer_gets_a_rest(start, summarize):
     rig = await start({"summarizer": {"timeout": 0.3}}, window=9000, advertised=True, summarize=summarize)
@@ -219,7 +223,7 @@ async def test_a_rewind_carries_a_branch_summary_only_when_switched_on_and_in_a_
 async def test_copies_of_a_first_request_buy_one_summary(start):
     async def slow(_):
         await asyncio.sleep(0.3)
-        return Say("## Goal\nOne summary.")
+        return Say("## Goal\nOne summary.\n## Next Steps")
 
     rig = await start(window=8000, advertised=True, summarize=slow)
     agent = rig.agent(CHAT)

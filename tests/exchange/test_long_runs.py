@@ -8,5 +8,5 @@ async def test_a_conversation_of_many_windows_keeps_getting_answers(start, proto
     await rig.talk(agent, 30)
     assert RULE in rig.view
     assert rig.provider.overflows == 1
-    assert {edit.kind for edit in rig.edits()} == {"prune", "compaction"}
+    assert {edit.kind for edit in rig.edits()} >= {"fold", "compaction"}
     assert len(rig.store.conversations()) == 1

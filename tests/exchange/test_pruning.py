@@ -8,7 +8,7 @@ from proxy.protocols.message import Result
 from proxy.simulation.provider import Fail, Say
 from tests.rig import prose, until
 
-CHAT, MESSAGES, _ = PROTOCOLS.values()
+CHAT, MESSAGES, RESPONSES = PROTOCOLS.values()
 
 
 def mode(name, **more):
@@ -86,10 +86,10 @@ async def test_auto_cuts_the_bill_moves_the_view_rarely_and_spares_what_is_recen
     assert bills["auto"] < 0.8 * bills["off"]
 
 
-async def test_auto_prunes_at_once_when_the_cache_has_expired_anyway(start):
+async def test_auto_folds_at_once_when_the_cache_has_expired_anyway(start):
     rig = await start()
     agent = rig.agent(MESSAGES, model="claude-sonnet-4-5")
-    await rig.work(agent, 14)
+    await rig.work(agent, 26)
     rig.skew += 200
     await rig.work(agent, 1)
     assert not rig.edits()
@@ -98,12 +98,29 @@ async def test_auto_prunes_at_once_when_the_cache_has_expired_anyway(start):
     assert [edit.reason for edit in rig.edits()] == ["cache expired"]
 
 
-async def test_a_prune_leaves_a_cache_marker_for_the_next_one(start):
+@pytest.mark.parametrize(
+    ("protocol", "model"),
+    [(MESSAGES, "simulated"), (RESPONSES, "gpt-5.6"), (CHAT, "gpt-5.6")],
+    ids=lambda one: str(one)[-12:],
+)
+async def test_each_fold_reads_the_record_before_it_from_the_cache(start, protocol, model):
     rig = await start()
-    await rig.work(rig.agent(MESSAGES), 70)
-    replies = [reply for reply in rig.tree().replies.values() if reply.why == "prune"]
-    cached = [reply.bills[0].usage.cached for reply in replies]
+    await rig.work(rig.agent(protocol, model=model), 48, 12_000)
+    cached = [reply.bills[0].usage.cached for reply in rig.tree().replies.values() if reply.why == "fold"]
     assert len(cached) > 2 and cached == sorted(set(cached))
+
+
+async def test_each_prune_reads_all_before_it_from_the_cache_with_one_marker_free(start):
+    rig = await start(mode("agent-message"))
+    marked = [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}} for text in ("One.", "Two.")]
+    agent = rig.agent(MESSAGES, fields={"system": marked})
+    for _ in range(4):
+        await rig.work(agent, 12)
+        await agent.ask()
+        agent.say("Next.")
+    await agent.ask()
+    cached = [reply.bills[0].usage.cached for reply in rig.tree().replies.values() if reply.why == "prune"]
+    assert len(cached) == 4 and cached == sorted(set(cached))
 
 
 async def test_protected_tools_and_error_flags_stay(start):
@@ -152,6 +169,7 @@ async def test_a_prefill_is_no_answer_to_the_results_before_it(start):
     rig = await start({"pruning": {"mode": "every-turn"}})
     agent = rig.agent(MESSAGES)
     old, new = (await rig.work(agent, 2)).values()
+    await agent.post(agent.body())
     agent.history.append(MESSAGES.message({"role": "assistant", "content": "In short,"}))
     await agent.ask()
     assert new in rig.view and old not in rig.view

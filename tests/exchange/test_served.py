@@ -20,9 +20,9 @@ IMAGES = {
 
 @pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside"])
 async def test_the_sdk_gets_one_valid_reply_and_the_round_is_put_back_later(start, protocol, stream, beside):
-    rig = await start(window=12_000)
+    rig = await start(window=14_000)
     agent = rig.agent(protocol, stream)
-    (wanted, original), *_ = (await rig.work(agent, 12, thinking="Hm.")).items()
+    (wanted, original), *_ = (await rig.work(agent, 13, thinking="Hm.")).items()
     assert original not in rig.view
     calls = [(RECALL, {"ids": [wanted]})] + [("read", {"path": "a"})] * beside
     rig.provider.queue[:] = [Say("One.", calls, "First."), Say("Two.", thinking="Second.")]

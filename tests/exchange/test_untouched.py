@@ -32,7 +32,7 @@ async def test_odd_values_and_unknown_items_survive_an_edit(start, protocol):
     await agent.ask()
     sent = json.loads(rig.provider.seen[-1].body)
     assert sent["x_seed"] == 10**30 + 1 and odd in sent[protocol.history_key]
-    assert "prune=" in agent.last_headers["x-tailfold-edits"]
+    assert "fold=" in agent.last_headers["x-tailfold-edits"]
 
 
 @pytest.mark.parametrize("status", [401, 429, 500])

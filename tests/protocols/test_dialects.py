@@ -173,7 +173,7 @@ def test_tools_that_the_client_runs_are_not_taken_for_the_providers():
 
 
 def test_a_summary_request_leaves_out_what_is_valid_for_the_clients_request_alone():
-    assert MESSAGES.for_summary({"fallback_credit_token": "t", "compaction": {}}) == {"stream": True}
+    assert MESSAGES.for_summary({"fallback_credit_token": "t", "compaction": {}}, usage=True) == {"stream": True}
 
 
 @pytest.mark.parametrize(

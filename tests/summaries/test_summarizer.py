@@ -19,7 +19,7 @@ async def summary(answer, **headers):
 
     async with Mock({"/v1": answer}) as mock:
         writer = Writer(PROTOCOLS["chat"], Upstream(mock.url), f"{mock.url}/v1", headers, "m", None, {})
-        return await Summaries(SimpleNamespace(proxy_for=lambda _: None), "compaction", 60, charge).ask(writer, "Text")
+        return await Summaries(SimpleNamespace(proxy_for=lambda _: None), "prune", 60, charge).ask(writer, "Text")
 
 
 async def test_a_server_that_refuses_the_usage_option_is_asked_without_it():

@@ -1,0 +1,113 @@
+"""How the record and the stubs describe what has left the view: a call, a result, the model's own text.
+
+They are written as a report. A model that is shown lines that look like calls writes its next call as text.
+"""
+
+import re
+from typing import Any
+
+from proxy.context.names import fitting
+from proxy.protocols.message import Part, without_reminders
+from proxy.protocols.wire import dumps, json_object
+
+_FIRST_WORDS = 100  # characters of a result
+_WHOLE_RESULT = 160  # a result up to this is given whole
+_VALUE, _QUESTION = 60, 600  # characters of an argument, and of all that was asked of the user
+_WHAT_RAN = frozenset({"command", "cmd", "pattern", "query", "url", "code", "subject"})
+_COMMAND = 140  # characters of an argument that says what ran
+_LONGEST_PATH = 300
+_MOST_ARGUMENTS = 4
+_CAPTIONS = frozenset({"description", "justification", "timeout", "yield_time_ms", "max_output_tokens", "workdir"})
+_LONGEST_TOOL_NAME = 64
+_EDGES = 300, 100  # characters at a result's start and end in which its exit code is looked for
+_EXIT = re.compile(r"(?:exit(?:ed)?(?: with)? (?:code|status)|returncode)\W{0,3}(-?\d{1,3})\b", re.IGNORECASE)
+_TROUBLE = re.compile(r"\n[ \t]{0,8}(?:\w*Error\b|error[:\[]|ERROR\b|FAIL|--- FAIL|fatal:|panic:|E  )[^\n]{0,140}")
+_TROUBLE_REACH, _TROUBLE_REACH_FAILED = 600, 6000  # characters at a result's end
+_MOST_TROUBLE = 2
+# What agents put before a command's own output. Codex: "Chunk ID: 1f2e\nWall time: 0.1 seconds\n...Output:\n"
+_PREAMBLE = re.compile(
+    r"\A(?:(?:Command|Chunk ID|Wall time|Process |Original token count|Exit code|Total output lines)[^\n]*\n)+Output:\n"
+)
+_UNSAFE = str.maketrans({"[": "(", "]": ")", "<": "\u2039", ">": "\u203a"})
+
+
+def tool_name(call: Part | None) -> str:
+    return inert(call.name[:_LONGEST_TOOL_NAME]) if call else "a tool"
+
+
+def subject_of(call: Part, *, question: bool = False) -> str:
+    """Say what a call was about: its paths and commands, and nothing of its long arguments."""
+    arguments = json_object(call.text)
+    if arguments is None:
+        return opening(call.text, _COMMAND)
+    if question:
+        return opening(" / ".join(_strings(arguments)), _QUESTION)
+    values = [_value(key, value) for key, value in arguments.items() if key not in _CAPTIONS]
+    return ", ".join([value for value in values if value][:_MOST_ARGUMENTS])
+
+
+def ending_of(result: Part) -> str:
+    """Say how a call ended, if there is evidence. No sign of failure is no sign of success."""
+    text = result.text
+    edges = f"{text[: _EDGES[0]]}\n{text[-_EDGES[1] :]}"
+    code = _EXIT.search(edges) if "xit" in edges or "returncode" in edges else None
+    if code and (code[1] != "0" or not result.failed):
+        return f"exit {code[1]}"
+    return "failed" if result.failed else ""
+
+
+def gist_of(result: Part) -> str:
+    """Give a short result whole. Of a long one, give its size, its first words and its last errors."""
+    text = _PREAMBLE.sub("", without_reminders(result.text)).strip()
+    attached = f"{len(result.media)} attached; " if result.media else ""
+    if len(text) <= _WHOLE_RESULT:
+        return f'{attached}"{inert(text)}"' if text else f"{attached}no text"
+    first = opening(text, _FIRST_WORDS)
+    reach = _TROUBLE_REACH if ending_of(result) in ("", "exit 0") else _TROUBLE_REACH_FAILED
+    errors = dict.fromkeys(inert(line) for line in _TROUBLE.findall("\n" + text[-reach:])[-_MOST_TROUBLE:])
+    later = "".join(f'; later "{line}"' for line in errors if line not in first)
+    lines = text.count("\n") + 1
+    size = f"{lines} lines" if lines > 1 else f"{len(text):,} characters"
+    return f'{attached}{size}, starting "{first}"{later}'
+
+
+def mentions(names: list[str], budget: int, known: set[str]) -> str:
+    """Return the names that are not in view yet, which `known` gains. Of too many, the shortest buy the most."""
+    fresh = [name for name in names if name not in known]
+    if sum(map(len, fresh)) + len(fresh) > budget:
+        fresh = fitting(sorted(fresh, key=len), budget)
+    known.update(fresh)
+    return " ".join(fresh)
+
+
+def opening(text: str, most: int) -> str:
+    """Return the start of a text on one line."""
+    line = inert(text[: 4 * most])
+    if len(line) <= most and len(text) <= 4 * most:
+        return line
+    return (line[:most].rpartition(" ")[0] or line[:most]) + " \u2026"
+
+
+def inert(text: str) -> str:
+    """Keep text from closing a stub or a tag, or from passing for a line of its own."""
+    return " ".join(text.split()).translate(_UNSAFE)
+
+
+def _value(key: str, value: Any) -> str:
+    if isinstance(value, list) and key in _WHAT_RAN:
+        value = " ".join(map(str, value))
+    if not isinstance(value, str):
+        text = dumps(value).decode()
+        return f"{inert(key)} {inert(text)}" if len(text) + len(key) <= _VALUE and value not in (None, False) else ""
+    if key in _WHAT_RAN:
+        return opening(value, _COMMAND)
+    is_path = len(value) <= _LONGEST_PATH and "\n" not in value and (" " not in value or "path" in key.lower())
+    return inert(value) if is_path or len(value) <= _VALUE else ""
+
+
+def _strings(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [text for key, item in value.items() if key != "description" for text in _strings(item)]
+    if isinstance(value, list):
+        return [text for item in value for text in _strings(item)]
+    return [value] if isinstance(value, str) else []
