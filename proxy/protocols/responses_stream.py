@@ -1,7 +1,7 @@
 """Responses events."""
 
 from proxy.protocols.sse import frame
-from proxy.protocols.stream import COMMENT, Step, Stream
+from proxy.protocols.stream import COMMENT, Event, Step, Stream
 from proxy.protocols.wire import Json
 
 _ENDS = ("response.completed", "response.incomplete", "response.done")  # the last is OpenRouter's
@@ -16,6 +16,8 @@ class ResponsesStream(Stream):
         self._response: Json = {}
         self._items: dict[object, Json] = {}
         self._unfinished: dict[object, list[str]] = {}
+        self._reasoning: list[Event] = []  # held back
+        self._hid_a_call = False
 
     def read(self, data: Json) -> Step:
         kind = data.get("type") or "error"
@@ -47,6 +49,25 @@ class ResponsesStream(Stream):
         # The finished items come first: only they are sure to hold `encrypted_content`.
         final = self._response.get("output") or []
         return self._as_named({**self._response, "output": list(items.values()) if len(items) >= len(final) else final})
+
+    def screen(self, event: Event) -> list[Event]:
+        """Reasoning that only a hidden call follows would be refused in the client's history, so it is never finished.
+
+        One that streams a summary is shown as it comes, and only its last event waits. Any other waits whole.
+        """
+        data = event[1] or {}
+        kind, item = str(data.get("type")), data.get("item")
+        item = item if isinstance(item, dict) else {}
+        of_reasoning = kind.startswith("response.reasoning")
+        if item.get("type") == "reasoning" or (self._reasoning and of_reasoning and not data.get("delta")):
+            self._reasoning.append(event)
+            return []
+        if item.get("type") == "function_call" and str(item.get("name")) in self.hidden:
+            self._hid_a_call = True
+        elif item or of_reasoning or kind in (*_ENDS, "response.output_text.delta"):
+            held, self._reasoning = self._reasoning, []
+            return [event] if kind in _ENDS and self._hid_a_call else [*held, event]
+        return [event]
 
     def adapt(self, data: Json) -> Json | None:
         changes: Json = {}

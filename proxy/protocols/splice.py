@@ -127,6 +127,11 @@ class Splice:
         return self._flush() if self.released and self._end is None and self.error is None else b""
 
     def _adapted(self, event: bytes, data: Json | None) -> bytes:
+        if not self.stream.hidden:
+            return self._converted(event, data)
+        return b"".join([self._converted(*one) for one in self.stream.screen((event, data))])
+
+    def _converted(self, event: bytes, data: Json | None) -> bytes:
         try:
             adapted = data and self.stream.adapt(data)
         except MISSHAPEN:  # the client is the judge of it
@@ -142,6 +147,8 @@ class Splice:
         self._held, ending = self._held[:end], self._held[end:]
         sent = self._flush()
         for event, data in ending:
+            if self.stream.hidden:
+                sent += b"".join([self._converted(*one) for one in self.stream.screen((event, data))[:-1]])
             try:
                 if data is None:
                     sent += event if merged else b""

@@ -8,6 +8,7 @@ from proxy.protocols.wire import Json
 
 # A head event carries nothing that the model wrote. An end event closes the reply.
 Step = Literal["head", "content", "end", "error"]
+Event = tuple[bytes, Json | None]  # as it came, and its data
 COMMENT = b": keep-alive\n\n"
 
 
@@ -48,6 +49,10 @@ class Stream(ABC):
     @abstractmethod
     def body(self) -> Json:
         """Return this round's reply so far, as it would have come unstreamed."""
+
+    def screen(self, event: Event) -> list[Event]:
+        """Hold back an event whose fate hangs on a later one, and return those that may go on now, in order."""
+        return [event]
 
     @abstractmethod
     def adapt(self, data: Json) -> Json | None:
