@@ -60,12 +60,6 @@ def message_in(data: bytes) -> str:
     return opened(data).message
 
 
-def classify(status: int, data: bytes, sent: Sent) -> Refusal:
-    """As `diagnose`, for callers with no remedy for an attachment or an unexplained refusal."""
-    refusal = diagnose(status, data, sent)
-    return Refusal("other") if refusal.cause in ("attachment", "unexplained") else refusal
-
-
 def diagnose(status: int, data: bytes, sent: Sent) -> Refusal:
     body = opened(data, sent.body)
     text, figures = body.text, _figures(body, sent)

@@ -6,6 +6,7 @@ from aiohttp import web
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
+from proxy.config import mode_named
 from proxy.context.outgoing import Changes, body_for
 from proxy.context.situation import Situation
 from proxy.events import Handled, log, request_id_in
@@ -55,6 +56,10 @@ class Front:
             return refuse(protocol_for(path, headers), 404, str(fault))
         if "websocket" in headers.get("upgrade", "").lower():
             return refuse(route.protocol, 426, "WebSocket is not supported; use HTTP")
+        try:
+            mode_named(headers.get("x-tailfold-pruning", ""))
+        except ValueError as fault:
+            return self._turn_away(route, 400, str(fault))
         outlet, body = Outlet(request), Body(self.in_flight, runtime.config.limits)
         runtime.outlets.add(outlet)
         try:

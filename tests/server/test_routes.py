@@ -131,3 +131,10 @@ async def test_a_managed_route_behind_a_prefix_is_relayed_with_a_note(start, log
     await messages(claude(f"{rig.url}/anthropic"))
     assert rig.provider.seen[-1].path == "/anthropic/v1/messages"
     assert "route_not_managed" in logged.getvalue()
+
+
+async def test_a_pruning_header_that_names_no_mode_is_refused_with_the_choices(start):
+    rig = await start()
+    async with rig.http.post(f"{rig.url}/v1/chat/completions", json=ASKED, headers={"x-tailfold-pruning": "x"}) as got:
+        assert got.status == 400 and "every-turn" in await got.text()
+    assert not rig.provider.seen
