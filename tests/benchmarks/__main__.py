@@ -5,7 +5,7 @@ import warnings
 
 import uvloop
 
-from tests.benchmarks import clients, footprint, requests, watching
+from tests.benchmarks import clients, footprint, remote, requests, watching
 
 PARTS = {
     part.__name__: part
@@ -17,6 +17,7 @@ PARTS = {
         clients.habits,
         clients.system_clock,
         clients.classifier,
+        remote.remote,
         footprint.start,
         footprint.store,
         watching.dashboard,
