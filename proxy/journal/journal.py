@@ -11,7 +11,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from proxy.context.layout import layout_of
-from proxy.context.view import View, build_view
+from proxy.context.view import Original, View, build_view
 from proxy.journal import writing
 from proxy.journal.answers import Answers, Given
 from proxy.journal.credentials import Credentials
@@ -25,10 +25,11 @@ from proxy.log.alignment import Answered, answer_key
 from proxy.log.edits import Edit
 from proxy.log.entries import Bill, Directive, Entry, ReplyRecord, timed_id, totals_of
 from proxy.log.history import History
+from proxy.log.tree import Tree
 from proxy.lru import Lru
 from proxy.protocols.message import Message
 from proxy.protocols.wire import dumps
-from proxy.store import Forgotten, StoreError
+from proxy.store import Forgotten, Store, StoreError
 from proxy.store.async_store import AsyncStore
 from proxy.tasks import MUCH, offload
 from proxy.upstream.caller import Caller
@@ -67,6 +68,23 @@ class Journal:
     async def earlier(self, place: Place) -> list[View]:
         """Return the histories that the agent's own compactions have left behind, the newest first."""
         return await self._handovers.views(place.state.earlier)
+
+    async def dropped(self, place: Place) -> list[Original]:
+        """Return the messages that the record stands for, and that a client with a sliding history no longer sends."""
+        history, cut = place.history, place.view.layout.cut
+        if not (history.alignment and cut):
+            return []
+        sent = set(history.depths[history.lead :])
+
+        def read(store: Store) -> list[Original]:
+            conversation = store.conversation(place.conversation)
+            tree = store.tree(conversation) if conversation else Tree(place.caller.protocol, ())
+            placed = tree.placed(history.ids[min(cut, len(history.ids)) - 1])
+            return [Original(depth, tree.describe(entry)) for depth, entry in placed if depth not in sent]
+
+        with suppress(StoreError):
+            return await self._store.read(read)
+        return []
 
     async def commit(self, place: Place, edit: Edit) -> Place:
         """Add an edit to the path. If another request was first with one, the path ends with that one instead."""

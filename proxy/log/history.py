@@ -25,7 +25,7 @@ class Changes(Struct, frozen=True, omit_defaults=True):
     """The data of an alignment's entry. Its encoding is part of the store's format."""
 
     dropped: tuple[int, ...] = ()  # depths that the request before still sent
-    restated: tuple[int, ...] = ()  # depths in the opening that the client keeps writing anew, with the time in them
+    restated: tuple[int, ...] = ()  # depths in the opening that the client keeps writing anew, as from a template
 
 
 class Alignment(Struct, frozen=True):

@@ -29,6 +29,10 @@ HABITS = [
 ]
 
 
+def summary(goal):
+    return f"## Goal\n{goal}\n## Next Steps\nGo on."
+
+
 def assert_one_path_with_all_that_was_sent(rig, client):
     (conversation,) = rig.store.conversations()
     tree = rig.tree()
@@ -108,19 +112,19 @@ async def test_what_slid_out_while_the_store_was_down_is_logged_afterwards(start
 
 
 async def test_a_sliding_history_that_is_forgotten_starts_again_without_its_summary(start):
-    rig = await start(window=9000, advertised=True, summarize=lambda _: Say("## Goal\nwalnut"))
+    rig = await start(window=9000, advertised=True, summarize=lambda _: Say(summary("walnut")))
     Client(agent := rig.agent(CHAT), habits.sliding)
     await rig.talk(agent, 14, 3000)
     assert "walnut" in rig.view
     rig.store.forget([rig.store.conversations()[0].id])
-    rig.provider.summarize = lambda _: Say("## Goal\nhazel")
+    rig.provider.summarize = lambda _: Say(summary("hazel"))
     await rig.talk(agent, 2, 100)
     assert "walnut" not in rig.view and len(rig.store.conversations()) == 1
 
 
 async def test_a_rewind_in_a_sliding_history_is_a_branch_that_sees_nothing_of_the_other(start):
     def summarize(seen):
-        return Say("## Goal\nThe walnut." if "walnut" in seen.text else "## Goal\nNone.")
+        return Say(summary("The walnut.") if "walnut" in seen.text else summary("None."))
 
     rig = await start(window=9000, advertised=True, summarize=summarize)
     Client(agent := rig.agent(CHAT), habits.sliding)
