@@ -23,6 +23,8 @@ async def test_with_no_proxy_running_it_serves_the_log_itself_until_it_is_stoppe
             signed_in = {"Authorization": f"Bearer {(await response.json())['session']}"}
         async with http.get(f"{page}api/conversations", headers=signed_in) as response:
             assert await response.json() == {"conversations": [], "more": False}
+        async with http.get(f"{page}api/status", headers=signed_in) as response:
+            assert (await response.json())["prefixes"] == []  # so the page offers no base URL
     finally:
         process.terminate()
     assert await asyncio.wait_for(process.wait(), 60) == 0

@@ -5,7 +5,8 @@ import pytest
 
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.wire import loads
-from proxy.simulation.provider import Say
+from proxy.simulation.provider import Fail, Say
+from tests.reports.large import write_conversation
 from tests.reports.operating import Api
 from tests.rig import RULE, Rig
 
@@ -142,6 +143,44 @@ async def test_a_directive_that_came_to_nothing_says_why(start):
     assert await states(api) == ["nothing to do", "branch left"]
 
 
+async def test_a_command_does_not_pass_for_the_outcome_of_an_earlier_directive(start):
+    rig, api, agent, _ = await working(start, steps=1)
+    await api.post(f"{api.latest}/prune")
+    await rig.work(agent, 6)
+    await agent.ask()
+    agent.say("/compact")
+    await agent.ask()
+    assert (len(rig.edits("compaction")), await states(api)) == (1, ["nothing to do"])
+
+
+async def test_a_compaction_without_its_summary_says_so_also_when_an_older_one_stands(start):
+    rig, api, agent, _ = await working(start, steps=8)
+    for _ in range(2):
+        await api.post(f"{api.latest}/compact")
+        await rig.work(agent, 6)
+        rig.provider.summarize = lambda _: Fail(400, CHAT.error(400, "No credit."))
+    first, second = (await api.get(api.latest))["directives"]
+    assert (first["state"], first["request"], second["state"]) == ("done", 9, "no summary")
+    assert "400" in second["outcome"]
+
+
+async def test_a_report_lists_as_much_as_is_asked_for_and_counts_the_rest(start):
+    rig = await start()
+    api, own = Api(rig), f"conversations/{write_conversation(rig.store, 'long', 100, 2000)}"
+    report = await api.get(own, requests=2, edits=1)
+    assert report["counts"] == {"requests": 101, "edits": 10, "branches": 1}
+    assert [one["number"] for one in report["requests"]] + [one["request"] for one in report["edits"]] == [
+        100,
+        101,
+        101,
+    ]
+    chart = await api.get(f"{own}/chart", points=20)
+    assert (len(chart["points"]) <= 22, chart["marks"]["prune"]) == (True, list(range(11, 102, 10)))
+    rows = (await api.get(f"{own}/sides", message="m6", before=4, limit=5, whole="2,message"))["rows"]
+    parts = {row["depth"]: row["log"][0]["parts"][0] for row in rows if row["state"] == "pruned"}
+    assert {at: len(part["text"]) == part["characters"] for at, part in parts.items()} == {2: True, 4: False, 6: True}
+
+
 async def test_labels_and_names_are_kept_and_move_no_view(start):
     rig, api, agent, _ = await working(start)
     await api.post(f"{api.latest}/name", name=" The importer,\n again ")
@@ -163,6 +202,8 @@ async def test_bad_calls_name_their_cause_and_change_nothing(start):
         ("GET", "conversations/%00'", None, 404, "no conversation"),
         ("GET", "events?conversation=zzz", None, 404, "no conversation"),
         ("GET", "conversations?limit=-1", None, 400, "limit: expected a whole number"),
+        ("GET", "conversations?sort=title;", None, 400, "choose one of active"),
+        ("GET", f"{own}/sides?request=1&message=m4", None, 404, "the last is m0"),
         ("GET", "search?text=+", None, 400, "give the text"),
         ("GET", f"{own}/view?request=99", None, 404, "has 4"),
         ("GET", f"{own}/sides?message=m99", None, 404, "the last is m9"),

@@ -10,7 +10,6 @@ const MOST_REFUSALS = 5;
 // Each has the name that the API sorts it by. Text rises from A; figures fall from the largest.
 const COLUMNS = [
   { name: "title", label: "Conversation", text: true, cell: subject },
-  { name: "active", label: "Active", cell: (one) => ago(one.updated) },
   { name: "cost", label: "Cost", cell: (one) => amount(one.cost_dollars, one.cost_units) },
   {
     name: "saved",
@@ -35,6 +34,7 @@ const COLUMNS = [
   { name: "history", label: "History", cell: (one) => short(one.history_tokens) },
   { name: "view", label: "View", cell: (one) => short(one.view_tokens) },
   { name: "edits", label: "Edits", cell: (one) => number(one.edits) },
+  { name: "active", label: "Active", cell: (one) => ago(one.updated) },
   { name: "model", label: "Model", text: true, cell: (one) => el("bdi.clipped", { title: one.model }, one.model) },
   { name: "scope", label: "Scope", text: true, cell: (one) => el("bdi.clipped", { title: one.scope }, one.scope) },
 ];

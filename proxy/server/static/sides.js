@@ -120,7 +120,7 @@ export function sides(app, id) {
   }
 
   function across(name, messages, sought) {
-    const content = cell(name, messages, { sought });
+    const content = cell(name, messages, { sought, always: name === "setup" });
     return el(
       `div.side.${name}`,
       { "data-key": name, "aria-current": sought && "true" },
@@ -158,7 +158,7 @@ export function sides(app, id) {
 
   function cell(name, messages, { label = "Show all", always = false, sought = false } = {}) {
     const whole = isOpen(name, sought);
-    const closes = label && (always || whole || messages.some(isLong));
+    const closes = label && (always || messages.some(isLong));
     const content = messages.map((one) => message(one, whole, terms));
     return el("div.cell", {}, content, closes && toggle(name, label, sought));
   }
