@@ -39,6 +39,7 @@ async def _demo(console: Console, folder: str, *, dashboard: bool, opens: bool) 
     console.print(
         "[bold]The proxy is real. The agent and the provider are simulated.[/]\n"
         f"No model runs, and summaries are filler. The window is {_WINDOW:,} tokens, untold.\n"
+        "A fold turns old steps into a line each. A compaction turns those lines into a summary.\n"
     )
     async with (
         Provider(_WINDOW) as provider,

@@ -13,7 +13,7 @@ from proxy.reports.sides import Clipping, moment, sides
 from proxy.reports.skeleton import Skeleton
 
 _LONGEST_ERROR = 600  # characters
-_STATE_STYLES = {"queued": "yellow", "no summary": "red"}
+_STATE_STYLES = {"queued": "yellow", "no summary": "red", "undone": "yellow"}
 
 
 def command(
@@ -65,6 +65,8 @@ def _head(page: Page, report: Json) -> None:
     page.line(f"Cost {cost}, saved {saved}: ", tables.saving(own["saved_share"]), " of the estimate with no proxy")
     if own["edits"]:
         page.line(f"Price of pruning: {counted(own['recalls'], 'recall')}, {counted(own['repeats'], 'repeated call')}")
+    if report["unmanaged"]:
+        page.line(("Not managed, so it can outgrow its window: ", "red"), report["unmanaged"])
     if request := report["view"]["details"]:
         _request(page, request)
 
@@ -97,7 +99,7 @@ def _edits(page: Page, report: Json) -> None:
                     f"{edit['tokens_before']:,}",
                     f"{edit['tokens_after']:,}",
                     edit["reason"],
-                    edit["what"],
+                    ("taken back: " if edit["undone_by"] else "") + edit["what"],
                 ]
                 for edit in edits
             ],
@@ -145,13 +147,21 @@ def _branches(page: Page, report: Json) -> None:
 def _view(page: Page, view: Json) -> None:
     page.heading("What the model saw")
     if view["cut"]:
-        page.line(f"m0 to m{view['cut'] - 1} are folded into a summary; --message m0 shows it.")
+        spans = ", ".join(f"m{one['first']} to m{one['last']} ({one['kind']})" for one in view["blocks"])
+        page.line(f"The record stands for {spans}. --message m0 shows it.")
     if view["start"] > view["cut"]:
         page.line((f"m{view['cut']} to m{view['start'] - 1} come before these; --limit 0 lists them.", "dim"))
     rows: list[list[Cell]] = []
     for row in view["rows"]:
         state = (row["state"], "dim" if row["state"] == "whole" else "yellow")
-        rows.append([f"m{row['depth']}", row["log"][-1]["role"], state, _gist(row["view"] or row["log"])])
+        rows.append(
+            [
+                f"m{row['depth']}",
+                row["log"][-1]["role"],
+                state,
+                _gist(row["log"] if row["view"] is None else row["view"]),
+            ]
+        )
     rows += [["", one["role"], ("hidden round", "yellow"), _gist([one])] for one in view["rounds"]]
     rows += [["answer", "assistant", "", _gist(view["answer"])]] if view["answer"] else []
     page.table([""] * 4, rows)
@@ -162,7 +172,10 @@ def _whole(page: Page, view: Json) -> None:
         page.line((f"m{row['depth']} in the log", "bold"))
         _messages(page, row["log"])
         page.heading(f"In the view: {row['state']}")
-        _messages(page, view["summary"] if row["state"] == "folded" else row["view"] or [])
+        _messages(page, row["view"] or [])
+        if row["state"] == "folded":
+            page.heading("The whole record")
+            _messages(page, view["summary"])
     if not view["rows"]:
         _messages(page, [*view["rounds"], *view["answer"]])
 

@@ -64,12 +64,14 @@ def rewrite(store: Store, conversation: Conversation, tree: Tree, now: float, me
     depth = tree.depths[found]
     if not view.history.holds(found, depth):
         raise Unfit("that message is on a branch that the conversation has left; name one on the current branch")
+    if view.history.start(depth) == view.history.start(depth + 1):
+        raise Unfit(f"the client no longer sends m{depth}; name a later message")
     kinds = {part.kind for part in view.history.at(depth).parts if not part.fixed}
     if not kinds & ({"text", "result", "media"} | ({"call"} if text is None else set())):
         raise Unfit(f"m{depth} has no text that can be replaced" + "; it can only be hidden" * ("call" in kinds))
     queued = queue(store, conversation, now, "edit", change=ContextEdit(depth, text))
     if depth < view.layout.cut:
-        queued["warning"] = f"m{depth} is out of view: recall will show the change, but the summary stays as it is"
+        queued["warning"] = f"m{depth} is out of view: recall and quotes will show the change, but a summary stays"
     return queued
 
 
@@ -93,19 +95,24 @@ def states(tree: Skeleton) -> list[Json]:
     for edit in tree.edits.values():
         if edit.reason == "manual":  # so is a later /compact, which names the same directive
             made.setdefault(edit.last_directive, edit)
-    requests = tree.landmarks.first_requests
     found = []
     for directive in tree.directives[-_MOST_SHOWN:]:
         own, heard = made.get(directive.id), _first_to_hear(tree, directive)
         if own and (heard is None or own.time <= heard.time):
-            state = "no summary" if failure(own) else "done"
-            found.append(_described(directive, state) | {"outcome": what(own), "request": requests.get(own.id)})
+            found.append(_carried_out(tree, directive, own))
         elif heard is None:
             found.append(_described(directive, "queued"))
         else:
             on_branch = heard.anchor in descendants(tree, directive.tip)
             found.append(_described(directive, "nothing to do" if on_branch else "branch left"))
     return found
+
+
+def _carried_out(tree: Skeleton, directive: Directive, edit: Edit) -> Json:
+    state, outcome = "no summary" if failure(edit) else "done", what(edit)
+    if undo := tree.landmarks.undone_by.get(edit.id):
+        state, outcome = "undone", f"{outcome}; taken back later ({tree.edits[undo].reason})"
+    return _described(directive, state) | {"outcome": outcome, "request": tree.landmarks.first_requests.get(edit.id)}
 
 
 def _first_to_hear(tree: Tree, directive: Directive) -> ReplyRecord | None:

@@ -21,6 +21,7 @@ def described(tree: Skeleton, edits: Iterable[Edit]) -> list[Json]:
             "tokens_after": edit.tokens_after,
             "what": what(edit),
             "failure": failure(edit) or None,
+            "undone_by": tree.landmarks.undone_by.get(edit.id),
         }
         for edit in edits
     ]
@@ -32,9 +33,11 @@ def what(edit: Edit) -> str:
             count = sum(map(len, stubs.values()))
             return f"{count} stub{'s' * (count != 1)}" if count else "thinking dropped"
         case Fold(cut):
-            return f"the steps before m{cut} folded into the record"
+            return f"the steps up to m{cut - 1} folded into the record"
+        case Undo(everything=True):
+            return "all edits taken back, but those to single messages"
         case Undo():
-            return "earlier edits taken back"
+            return "prunes, folds and compactions taken back"
         case Compaction(cut) if cause := failure(edit):
             return f"m0 to m{cut - 1} taken out of view with no new summary: {cause}"
         case Compaction(cut):
@@ -43,6 +46,8 @@ def what(edit: Edit) -> str:
             return f"m{target} {'hidden' if replacement is None else 'replaced'}"
         case ContextEdit(command=True):
             return "a command left out"
+        case ContextEdit(marks_cache=True):
+            return "cache markers added from here on"
         case ContextEdit(note=note):
             return "a custom message added" if note else "thinking dropped"
         case HiddenRound():
@@ -53,6 +58,7 @@ def what(edit: Edit) -> str:
 
 def failure(edit: Edit) -> str:
     """Return why a compaction had to do without a summary, or nothing."""
-    if isinstance(edit.change, Compaction) and not edit.change.summary:
-        return "none could be written"
-    return ""
+    change = edit.change
+    if not isinstance(change, Compaction):
+        return ""
+    return change.failure or ("" if change.summary else "none was written")

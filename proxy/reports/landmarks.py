@@ -1,6 +1,6 @@
 """What reports look up in a conversation: its branches, and its requests by number. It grows with the log."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from proxy.log.edits import Edit
@@ -28,6 +28,7 @@ class Landmarks:
         self.numbers: dict[str, int] = {}  # by reply
         self.first_requests: dict[str, int] = {}  # by edit: the number of the first request that was sent with it
         self.edits_by_request: dict[int, list[str]] = {}
+        self.undone_by: dict[str, str] = {}  # the edit that first took another back
         self._first_child: dict[str, str] = {}
 
     def add_message(self, entry: Entry) -> None:
@@ -38,6 +39,10 @@ class Landmarks:
         branch.last, self.branch_of[entry.id] = entry, branch
         if (first := self._first_child.setdefault(entry.parent, entry.id)) != entry.id:
             self.ways.setdefault(entry.parent, [first]).append(entry.id)
+
+    def add_undo(self, undo: str, undone: Iterable[str]) -> None:
+        for edit in undone:
+            self.undone_by.setdefault(edit, undo)
 
     def add_request(self, reply: ReplyRecord, edits: Mapping[str, Edit]) -> None:
         self.requests.append(reply)

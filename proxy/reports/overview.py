@@ -15,6 +15,7 @@ from proxy.reports.savings import savings
 from proxy.reports.skeleton import Skeleton
 
 T = TypeVar("T")
+_NOT_MANAGED = "not managed: "  # how the advice of each `protocols.remote.Obstacle` starts
 
 
 def account(conversation: Conversation, tree: Skeleton) -> Json:
@@ -34,6 +35,7 @@ def overview(conversation: Conversation, tree: Skeleton, *, requests: int, edits
     """Report on a conversation, with at most this many of its latest requests, edits and branches."""
     every_branch = tree.landmarks.branches
     return account(conversation, tree) | {
+        "unmanaged": _obstacle(tree),
         "counts": {"requests": len(tree.replies), "edits": len(tree.edits), "branches": len(every_branch)},
         "requests": [shown_request(tree.landmarks, reply) for reply in _latest(tree.landmarks.requests, requests)],
         "edits": described(tree, _latest(list(tree.edits.values()), edits)),
@@ -68,6 +70,12 @@ def outline(conversation: Conversation, tree: Skeleton, limit: int, offset: int 
         "edits": described(tree, tree.edits.values()),
         "branches": shown_branches(tree, tree.landmarks.branches, conversation.tip),
     }
+
+
+def _obstacle(tree: Skeleton) -> str | None:
+    """Return why the latest request could only be relayed, with what the user can do about it."""
+    why = tree.landmarks.requests[-1].why if tree.landmarks.requests else ""
+    return why.removeprefix(_NOT_MANAGED) if why.startswith(_NOT_MANAGED) else None
 
 
 def _latest(items: Sequence[T], count: int) -> Sequence[T]:

@@ -12,6 +12,7 @@ from proxy.protocols.message import Message, text_part
 from proxy.protocols.wire import Json, dumps, loads
 from proxy.reports.branches import descendants, fork_at
 from proxy.reports.messages import labels, message_named, request_named, shown
+from proxy.reports.record import blocks, said_of
 from proxy.reports.requests import details
 from proxy.reports.skeleton import Skeleton
 from proxy.store.search import NotFound
@@ -28,7 +29,7 @@ class Moment(Struct, frozen=True):
 def moment(tree: Tree, tip: str, request: str = "", message: str = "") -> Moment:
     """Choose a view: that of a request, else the latest that holds a message, else the current one.
 
-    A request's id, given as the message, names its answer.
+    A request's id, given as the message, names its answer. A message's whole id names its first wording.
     """
     if message in tree.replies:
         reply = tree.replies[message]
@@ -46,8 +47,17 @@ def moment(tree: Tree, tip: str, request: str = "", message: str = "") -> Moment
     if message:
         found = message_named(tree, tip, message)
         later, depth = descendants(tree, found), tree.depths[found]
+        if found == message and (first := _before_it_was_revised(tree, found, set(later))):
+            return Moment(view_at(tree, first), first, depth)
         tip = tip if tip in later else later[-1]
     return Moment(current_view(tree, tip), last_reply(tree, tip), depth)
+
+
+def _before_it_was_revised(tree: Tree, message: str, later: Collection[str]) -> ReplyRecord | None:
+    """Return the first request that held a message, if the client has since sent it in other words."""
+    if not any(entry.parent == message for entries in tree.revisions.values() for entry in entries):
+        return None
+    return next((reply for reply in tree.replies.values() if reply.anchor in later), None)
 
 
 def as_sent(tree: Tree, at: Moment) -> Json:
@@ -101,8 +111,10 @@ def sides(tree: Skeleton, at: Moment, limit: int, start: int | None, clipping: C
         "depth": at.depth,
         "setup": [shown(message, most("setup")) for message in _setup(tree, at)],
         "summary": [shown(item.message, None) for item in summary if item.message.raw],
+        "blocks": blocks(view),
         "rows": [
-            _row(view, depth, most(depth, depth)) | {"label": named.get(ids[depth]), "fork": fork_at(tree, ids[depth])}
+            _row(tree, view, depth, most(depth, depth))
+            | {"label": named.get(ids[depth]), "fork": fork_at(tree, ids[depth])}
             for depth in range(start, end)
         ],
         "rounds": [shown(message, most("rounds")) for message in _hidden_rounds(tree, view, answered)],
@@ -126,25 +138,29 @@ def _setup(tree: Tree, at: Moment) -> list[Message]:
     return lead + [Message(b"", "system", (text_part(0, text),), 0, "") for text in texts]
 
 
-def _row(view: View, depth: int, most: int | None) -> Json:
+def _row(tree: Tree, view: View, depth: int, most: int | None) -> Json:
     history = view.history
-    logged = history.messages[history.start(depth) : history.start(depth + 1)]
-    items = view.items[view.index(depth) : view.index(depth + 1)]
-    if depth == len(history.ids) - 1:  # asides may follow the last message
-        logged, items = history.messages[history.start(depth) :], view.items[view.index(depth) :]
+    is_last = depth == len(history.ids) - 1  # asides may follow the last message
+    logged = history.messages[history.start(depth) : None if is_last else history.start(depth + 1)]
+    if depth < view.layout.cut:
+        items = [item for item in view.items[: view.index(view.layout.cut + 1)] if item.source in logged]
+    else:
+        items = view.items[view.index(depth) : None if is_last else view.index(depth + 1)]
     state = _state(view, depth, logged, items)
-    seen = [] if state == "folded" else [item for item in items if item.message.raw]
+    seen = [shown(item.message, most, _stubs(view, depth, item)) for item in items if item.message.raw]
+    if depth < view.layout.cut and (said := said_of(view, depth)):
+        seen.insert(0, shown(Message(b"", "user", (text_part(0, said),), 0, ""), most) | {"role": "record"})
     return {
         "depth": depth,
         "id": history.ids[depth],
         "state": state,
-        "log": [shown(message, most) for message in logged],
-        "view": None if state == "whole" else [shown(item.message, most, _stubs(view, item)) for item in seen],
+        "log": [shown(message, most) for message in logged or [tree.describe(tree.messages[history.ids[depth]])]],
+        "view": None if state == "whole" else seen,
     }
 
 
-def _stubs(view: View, item: Item) -> set[str]:
-    stubbed = view.layout.stubs.get(item.depth, ())
+def _stubs(view: View, depth: int, item: Item) -> set[str]:
+    stubbed = view.layout.stubs.get(depth, ())
     slots = {part.slot for part in item.source.parts if part.key in stubbed}
     own = {part.key for part in item.source.parts}
     return {part.key for part in item.message.parts if slots and part.key and part.key not in own}
@@ -152,8 +168,10 @@ def _stubs(view: View, item: Item) -> set[str]:
 
 def _state(view: View, depth: int, logged: list[Message], items: list[Item]) -> str:
     layout = view.layout
+    if not logged:
+        return "not sent"
     if depth < layout.cut:
-        return "folded"
+        return "kept" if any(item.source.role != "system" for item in items) else "folded"
     if [item.message.raw for item in items] == [message.raw for message in logged]:
         return "whole"
     if depth in layout.replaced:

@@ -6,7 +6,8 @@ from typing import Any, cast, overload
 
 from msgspec.structs import replace
 
-from proxy.log.edits import Compaction, Edit
+from proxy.context.layout import layout_of
+from proxy.log.edits import Compaction, ContextEdit, Edit, Undo
 from proxy.log.entries import Conversation, Entry, ReplyRecord, record_in
 from proxy.log.history import History
 from proxy.log.tree import Tree
@@ -59,6 +60,8 @@ class Skeleton(Tree):
             self.landmarks.add_message(entry)
         if len(self.replies) > replies:
             self.landmarks.add_request(self.replies[entry.id], self.edits)
+        if entry.kind == "edit" and entry.id in self.edits and isinstance(self.edits[entry.id].change, Undo):
+            self.landmarks.add_undo(entry.id, layout_of(super().edits_to(entry.id)).undone)
 
     def path(self, tip: str) -> list[str]:
         """Walk back only as far as the path that was last asked for, which is mostly the same."""
@@ -88,9 +91,15 @@ class Skeleton(Tree):
     def edits_to(self, head: str) -> tuple[Edit, ...]:
         """Return a path's edits. Those that concern only what a later summary has replaced stay abridged."""
         edits = super().edits_to(head)
-        cut = next((edit.change.cut for edit in reversed(edits) if isinstance(edit.change, Compaction)), 0)
-        # An edit changes nothing beyond the answer to its anchor.
-        needed = [self._abridged_edits.get(edit.id) for edit in edits if edit.depth + 1 >= cut]
+        undone = layout_of(edits).undone if any(isinstance(edit.change, Undo) for edit in edits) else ()
+        summaries = [edit.change for edit in edits if isinstance(edit.change, Compaction) and edit.id not in undone]
+        first_in_view = min((summaries[-1].cut, *summaries[-1].kept)) if summaries else 0
+        needed = [
+            self._abridged_edits.get(edit.id)
+            for edit in edits
+            # An edit changes nothing beyond the answer to its anchor; but the record may quote a replacement.
+            if edit.depth + 1 >= first_in_view or isinstance(edit.change, ContextEdit)
+        ]
         whole = {entry.id: record_in(entry, Edit) for entry in self._filled(list(filter(None, needed)))}
         return tuple(whole.get(edit.id) or edit for edit in edits)
 

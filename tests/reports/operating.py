@@ -8,6 +8,7 @@ from unittest import mock
 
 from proxy.cli import main
 from proxy.server.access import admin_token
+from proxy.simulation.provider import Fail, Say
 
 HOSTILE = (
     "<img src=x onerror=alert(1)><script>alert(2)</script> **bold** [link](javascript:alert(3)) [red]rich[/red] "
@@ -39,6 +40,12 @@ class Api:
         status, value = await self.call("POST", route, json=body)
         assert status in (200, 202), value
         return value
+
+
+def refuse_records(rig):
+    """Have the provider refuse every view with a record, so that the proxy takes its edits back."""
+    refusal = Fail(400, {"error": {"message": "That request is not valid."}})
+    rig.provider.script = lambda seen: refusal if "<conversation-record>" in seen.text else Say("Done.")
 
 
 def tailfold(folder, *arguments):

@@ -39,7 +39,7 @@ async def test_the_view_at_each_request_is_what_the_provider_got(start, protocol
     agent, api = rig.agent(protocol), Api(rig)
     await rig.work(agent, 12, thinking="The next file.")
     await rig.talk(agent, 12)
-    assert {edit.kind for edit in rig.edits()} == {"prune", "compaction"}
+    assert {edit.kind for edit in rig.edits()} == {"fold", "compaction"}
     for number, seen in enumerate(rig.provider.answered, 1):
         view = await api.get(f"{api.latest}/view", request=number)
         parts = [[part.text for part in protocol.message(item).parts] for item in view["messages"]]
@@ -259,7 +259,7 @@ async def test_events_tell_what_was_done_and_hold_no_message(start, only_one):
         text = (await asyncio.wait_for(stream.content.readuntil(b"event: label"), 30)).decode()
     events = [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: ")]
     kinds = {event["kind"] if event["type"] == "edit" else event["type"] for event in events}
-    assert kinds >= {"reply", "overflow", "prune", "queued", "compaction_start", "compaction_end", "recall"}
+    assert kinds >= {"reply", "overflow", "fold", "queued", "compaction_start", "compaction_end", "recall"}
     assert len({event["conversation"] for event in events}) == (1 if only_one else 2)
     assert RULE not in text
     assert "river" not in text

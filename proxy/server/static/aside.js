@@ -43,7 +43,12 @@ export function aside(app, id) {
       words(edit.kind),
       el("span.dim", {}, edit.request && ` #${edit.request}`),
     );
-    const line = el("span.pair", { title: edit.what }, name, el("span.dim", {}, change(edit, short)));
+    const line = el(
+      edit.undone_by ? "span.pair.undone" : "span.pair",
+      { title: edit.what },
+      name,
+      el("span.dim", {}, change(edit, short)),
+    );
     return el(
       "li",
       { "data-key": edit.id },

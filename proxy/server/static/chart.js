@@ -8,14 +8,22 @@ const FLOOR = HEIGHT - BOTTOM;
 const LANE = FLOOR + 10; // where the edits are marked
 const SHAPES = {
   prune: (x, y) => `M${x - 3.5},${y}a3.5,3.5 0 1 0 7,0a3.5,3.5 0 1 0 -7,0`,
+  fold: (x, y) => `M${x - 4.5},${y - 4}h9l-4.5,8z`,
   compaction: (x, y) => `M${x},${y - 5.5}l5.5,5.5l-5.5,5.5l-5.5,-5.5z`,
   fork: (x, y) => `M${x - 1},${y + 5}v-4l-4,-5h2.5l2.5,3l2.5,-3h2.5l-4,5v4z`,
   other: (x, y) => `M${x - 3.5},${y - 3.5}h7v7h-7z`,
   failed: (x, y) => `M${x},${y - 5}l5,9h-10z`,
 };
-const UPPER = { prune: true, compaction: true }; // the rest may fall on the same request
-const EDITS = ["prune", "compaction", "other"];
-const NAMES = { prune: "Prune", compaction: "Compaction", other: "Other edit", fork: "Fork", failed: "Error" };
+const UPPER = { prune: true, fold: true, compaction: true }; // the rest may fall on the same request
+const EDITS = ["prune", "fold", "compaction", "other"];
+const NAMES = {
+  prune: "Prune",
+  fold: "Fold",
+  compaction: "Compaction",
+  other: "Other edit",
+  fork: "Fork",
+  failed: "Error",
+};
 
 export function chart(onPick) {
   let [shown, count, points, marks] = [null, 0, [], {}];

@@ -32,7 +32,7 @@ export function conversationPage(app, id) {
 
   function draw([report, sizes, view], query) {
     document.title = `${report.conversation.title || id} · tailfold`;
-    fill(title, heading(report.conversation));
+    fill(title, heading(report.conversation), report.unmanaged && obstacle(report.unmanaged));
     fill(tiles, figures(report));
     asks.draw(report.directives);
     plot.show(sizes);
@@ -85,6 +85,10 @@ function heading(own) {
   ];
 }
 
+function obstacle(advice) {
+  return el("p.failure", {}, el("b", {}, "Not managed, so it can outgrow its window: "), `${advice}.`);
+}
+
 function figures({ conversation: own, requests: [last], beyond_window, savings }) {
   const unfit = beyond_window ? `; ${counted(beyond_window, "request")} would not have fitted` : "";
   const room = last?.window ? `tokens, in a window of ${short(last.window)}` : "tokens; the window is not known";
@@ -110,7 +114,13 @@ function account(request) {
     const text = [`${words(edit.kind)} (${edit.reason}): ${edit.what}`, change(edit, number)]
       .filter(Boolean)
       .join("; ");
-    return el(edit.failure ? "p.why.loss" : "p.why", {}, symbol(edit.kind), text);
+    return el(
+      edit.failure ? "p.why.loss" : "p.why",
+      {},
+      symbol(edit.kind),
+      text,
+      edit.undone_by && " (taken back later)",
+    );
   };
   return [
     el("p.dim", {}, facts.filter(Boolean).join(" · ")),

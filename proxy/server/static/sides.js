@@ -10,7 +10,8 @@ import { address, place } from "./place.js";
 const [PAGE, MOST_ROWS] = [40, 200];
 const ROWS_BEFORE = 5; // a message that a link leads to
 const ABSENT = {
-  folded: "Out of view: the record stands for it.",
+  folded: "Out of view. No line of the record is its own.",
+  "not sent": "The client no longer sent this.",
   command: "A command and its answer are left out.",
   merged: "Merged into the message before.",
   "hidden round": "Shown with the round above.",
@@ -30,8 +31,6 @@ export function sides(app, id) {
     [opened, terms] = [new Set(query.open?.split(",")), query.find?.split("\n").filter(Boolean) ?? []];
     const { start, cut, rows, messages } = view;
     const end = start + rows.length;
-    const skipped =
-      start > cut ? `${counted(start - cut, "earlier message")} in view` : counted(start, "earlier message");
     fill(
       node,
       el(
@@ -43,7 +42,9 @@ export function sides(app, id) {
       ),
       view.setup.length > 0 && setup(),
       cut > 0 && record(),
-      start > 0 && start !== cut && pager(skipped, "Earlier", earlier),
+      start > 0 &&
+        start !== cut &&
+        pager(counted(start > cut ? start - cut : start, "earlier message"), "Earlier", earlier),
       el("div.rows", { "data-key": "rows" }, rows.map(row)),
       end < messages && pager(counted(messages - end, "later message"), "Later", later),
       view.rounds.length > 0 && rounds(),
@@ -82,10 +83,11 @@ export function sides(app, id) {
   }
 
   function record() {
-    const { cut, start } = view;
-    const back = start < cut;
-    const turn = () => stay({ start: back ? cut : 0, rows: null }, {});
-    const toggle = button(back ? "Back to the view" : "Open the originals", turn, { "data-key": "originals" });
+    const { cut, start, blocks } = view;
+    const turnTo = (depth) => () => stay({ start: depth, rows: null }, {});
+    const [label, to] = start < cut ? ["Back to the view", cut] : ["Open the originals", 0];
+    const block = ({ kind, first, last }) =>
+      button(`${kind} ${span(first, last)}`, turnTo(first), { class: "chip", "data-state": kind });
     return el(
       "div.side.changed",
       { "data-state": "record", "data-key": "record" },
@@ -94,7 +96,8 @@ export function sides(app, id) {
         "div.cell.absent",
         {},
         el("p", {}, `A record stands for ${counted(cut, "message")}. The log has them all.`),
-        toggle,
+        el("div.blocks", {}, blocks.map(block)),
+        button(label, turnTo(to), { "data-key": "originals" }),
       ),
       cell("summary", view.summary, { label: "Show the whole record" }),
     );

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
-from tests.reports.operating import HOSTILE, Api
+from tests.reports.operating import HOSTILE, Api, refuse_records
 from tests.rig import prose
 from tests.server.dashboard.visiting import CHAT, NARROW, press, search, visit
 
@@ -46,6 +47,44 @@ async def test_the_buttons_work_and_stubs_and_summaries_open_to_their_originals(
     folded = page.locator("[data-state=folded]", has_text=first.splitlines()[0])
     await press(folded, "Show all")
     await expect(folded).to_contain_text(last_line)
+
+
+async def test_a_fold_leads_to_its_steps_beside_their_lines_in_the_record(start, page, expect, protocol):
+    rig = await start(window=12_000)
+    results = await rig.work(rig.agent(protocol), 22)
+    first, second, *_ = (edit.change.cut for edit in rig.edits("fold"))
+    await visit(page, rig)
+    await press(page, f"fold m{first}\u2013m{second - 1}")
+    await expect(page.locator(".rows .side").first).to_have_attribute("data-depth", str(first))
+    row = page.locator("[data-state=folded]", has=page.locator("[data-role=tool]")).first
+    await press(row, "Show all")
+    await expect(row.get_by_role("button", name="Close").first).to_be_visible()
+    assert await row.locator("[data-role=tool] .text").text_content() in results.values()
+    assert await row.locator("[data-role=record] .text").text_content() in rig.view
+
+
+async def test_an_edit_that_was_taken_back_is_not_shown_as_standing(start, page, expect):
+    rig = await start()
+    agent, api = rig.agent(CHAT), Api(rig)
+    await rig.work(agent, 8)
+    await api.post(f"{api.latest}/compact")
+    await rig.talk(agent, 1, 100)
+    await visit(page, rig)
+    await expect(page.get_by_text("compact: done")).to_be_visible()
+    refuse_records(rig)
+    await agent.ask()
+    await expect(page.get_by_text("compact: undone")).to_be_visible()
+    await expect(page.locator("[data-state=record]")).to_have_count(0)
+    await page.locator(".edits .undone", has_text="compaction").click()
+    await expect(page.locator(".why")).to_contain_text("taken back later")
+    await expect(page.locator("[data-state=record]")).to_be_visible()
+
+
+async def test_a_conversation_that_cannot_be_managed_says_what_to_do(start, page, expect):
+    rig = await start()
+    await rig.agent(PROTOCOLS["responses"], fields={"conversation": "conv_1"}).ask()
+    await visit(page, rig)
+    await expect(page.locator(".subject")).to_contain_text(re.compile("Not managed.*use previous_response_id"))
 
 
 async def test_an_open_summary_is_that_of_the_request_or_branch_that_is_shown(start, page, expect):
