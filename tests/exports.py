@@ -9,7 +9,10 @@ from typer.testing import CliRunner
 
 from proxy.cli import export_command, import_command
 from proxy.config import Config
-from proxy.log.entries import Directive, Entry, timed_id
+from proxy.context.logged import current_view
+from proxy.log.edits import Edit, Undo
+from proxy.log.entries import Directive, Entry, entry_of, timed_id
+from proxy.log.history import digest
 from proxy.protocols.message import Result
 from proxy.protocols.wire import dumps, json_object
 from proxy.simulation.provider import Say
@@ -100,6 +103,29 @@ def direct(rig, change):
     conversation, now = rig.store.conversations()[0], rig.clock()
     directive = Directive(timed_id(now), now, conversation.tip, "edit", change=change)
     rig.store.annotate(conversation.id, Entry("directive", directive.id, conversation.id, now, dumps(directive)))
+
+
+def undo(rig, share):
+    """Take back the shrinks among the latest request's edits, from this share of them on, as the proxy may."""
+    conversation, now = rig.store.conversations()[0], rig.clock()
+    view = current_view(rig.tree(), conversation.tip)
+    head, count = view.layout.head, len(view.layout.edits)
+    place = digest(conversation.tip, head)[:16], conversation.tip, view.history.tip_depth, head, count
+    edit = Edit(*place, now, "guess disproved", Undo(int(share * count)), drops_thinking=True)
+    rig.store.annotate(conversation.id, entry_of(edit))
+
+
+async def folded(rig, protocol):
+    """Return an agent, before a provider with a window of 12,000, whose record has blocks that quote the user."""
+    agent = rig.agent(protocol)
+    await rig.work(agent, 5)
+    agent.say("Not the eu-west region.")
+    if joined := protocol.join(*agent.history[-2:]):  # in one message with the result
+        agent.history[-2:] = [joined]
+    await rig.work(agent, 12)
+    await rig.ask(agent, Say("All read."))
+    assert len(rig.edits("fold")) > 1 and "Not the eu-west region." in rig.view
+    return agent
 
 
 def label(store, conversation, parent, text):

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from proxy.context.layout import Layout
 from proxy.context.logged import current_view, last_reply
+from proxy.context.record import block_text
 from proxy.context.view import originals
 from proxy.export.pi.records import stamp
-from proxy.log.edits import Compaction, ContextEdit, Edit, Prune
+from proxy.log.edits import Compaction, ContextEdit, Edit, Fold, Prune, Undo
 from proxy.log.entries import Conversation
 from proxy.log.history import History
 from proxy.log.tree import Tree
@@ -22,6 +24,8 @@ def markdown(conversation: Conversation, tree: Tree) -> Iterator[str]:
     """Yield the paragraphs: the current branch with its originals, and each edit where it was made."""
     view, reply = current_view(tree, conversation.tip), last_reply(tree, conversation.tip)
     history, layout = view.history, view.layout
+    if tree.alignment(reply):  # its client has stopped sending some messages
+        history = tree.history(conversation.tip)
     branches = len(tree.messages.keys() - {entry.parent for entry in tree.messages.values()})
     yield f"# {_span(conversation.title or conversation.id)}"
     yield (
@@ -43,7 +47,7 @@ def markdown(conversation: Conversation, tree: Tree) -> Iterator[str]:
     tools: dict[str, str] = {}
     for original in originals(tree.protocol, whole, replace(layout, replaced={})):
         while edits and edits[-1].depth < original.depth:
-            yield from _edit(edits.pop())
+            yield from _edit(edits.pop(), history, layout)
         role = "tailfold" if original.ours else original.message.role.title()
         if heading != (heading := f"## {role} (m{original.depth})"):
             yield heading
@@ -51,7 +55,7 @@ def markdown(conversation: Conversation, tree: Tree) -> Iterator[str]:
                 yield f"Label: {_span(label)}"
         yield from _message(original.message, tools)
     for edit in reversed(edits):
-        yield from _edit(edit)
+        yield from _edit(edit, history, layout)
 
 
 def _message(message: Message, tools: dict[str, str]) -> Iterator[str]:
@@ -74,18 +78,24 @@ def _caption(part: Part, tools: dict[str, str]) -> str:
     return "Thinking:" if part.kind == "thinking" and part.text else ""
 
 
-def _edit(edit: Edit) -> Iterator[str]:
-    change, cause = edit.change, f"({_span(edit.reason)})"
+def _edit(edit: Edit, history: History, layout: Layout) -> Iterator[str]:
+    change, cause = edit.change, f"({_span(edit.reason)}{', later undone' if edit.id in layout.undone else ''})"
     if edit.tokens_after != edit.tokens_before:
         cause += f", from about {edit.tokens_before:,} tokens to {edit.tokens_after:,}"
-    if isinstance(change, Prune):
-        yield f"> **Prune** {cause}: {sum(map(len, change.stubs.values())):,} parts became stubs."
-    elif isinstance(change, Compaction):
-        yield f"> **Compaction** {cause}: from here on, the model saw this in place of all before m{change.cut}."
-        yield _block(change.text)
-    elif isinstance(change, ContextEdit) and change.target is not None:
-        yield f"> **Edit** {cause}: m{change.target} was {'replaced by this' if change.replacement else 'hidden'}."
-        yield from [_block(change.replacement)] if change.replacement else ()
+    match change:
+        case Prune():
+            yield f"> **Prune** {cause}: {sum(map(len, change.stubs.values())):,} parts became stubs."
+        case Fold():
+            yield f"> **Fold** {cause}: the steps before m{change.cut} left the view, and the record gained this."
+            yield _block(block_text(history, layout, change))
+        case Compaction():
+            yield f"> **Compaction** {cause}: from here on, the model saw this in place of all before m{change.cut}."
+            yield _block(block_text(history, layout, change))
+        case Undo():
+            yield f"> **Undo** {cause}: what the edits marked as undone had taken out came back into view."
+        case ContextEdit(target=int()):
+            yield f"> **Edit** {cause}: m{change.target} was {'replaced by this' if change.replacement else 'hidden'}."
+            yield from [_block(change.replacement)] if change.replacement else ()
 
 
 def _fence(text: str, least: int) -> str:

@@ -122,7 +122,6 @@ class ReplyRecord(Record, frozen=True):
     error: str = ""  # the provider's message, if it refused
     # What the next request on the path carries on from:
     meter: Meter | None = None
-    guess: Window | None = None  # of the window, which holds for this conversation alone
     beliefs: Beliefs = NO_BELIEFS
     reread_cost: int = field(default=0, name="rent")  # in units: of what a prune could have taken, since the last
     last_directive: str = field(default="", name="heard")  # that was carried out

@@ -26,7 +26,11 @@ _COUNTERS: dict[str, tuple[str, str, _Labels]] = {
         "Requests, managed or not, by the status that they ended with.",
         {"upstream": (), "model": (), "status": ()},
     ),
-    "safety_net": ("safety_net_uses", "Refusals of an edited request that a plainer one got past.", {"step": ()}),
+    "safety_net": (
+        "safety_net_uses",
+        "Refusals of an edited request after which a plainer one was tried.",
+        {"step": ()},
+    ),
     "relayed": ("relayed_requests", "Requests on routes that are not managed.", {}),
     "unmanaged": (
         "unmanaged_requests",
@@ -36,7 +40,7 @@ _COUNTERS: dict[str, tuple[str, str, _Labels]] = {
     "refused": ("refused_requests", "Requests that the proxy turned away.", {"status": ("403", "413", "503")}),
     "overflow": ("overflows", "Attempts that were too large for the provider.", {"cause": ("overflow",)}),
     "recovered": ("recoveries", "Requests that were answered after a retry.", {}),
-    "edit": ("edits", "Edits that were committed.", {"kind": ("prune", "compaction")}),
+    "edit": ("edits", "Edits that were committed.", {"kind": ("prune", "fold", "compaction")}),
     "would_edit": ("observed_edits", "Edits that observe_only held back.", {"kind": ()}),
     "compaction_end": ("compactions", "Compactions, by who wrote the summary or why none was used.", {"by": ()}),
     "summary_failed": ("summary_failures", "Summaries that were discarded.", {"purpose": ("compaction",)}),

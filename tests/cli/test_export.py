@@ -41,6 +41,37 @@ async def test_pi_gets_the_context_that_the_model_had_and_the_last_answer(start,
     assert context == said([*rig.provider.answered[-1].messages, agent.history[-1]])
 
 
+async def test_folds_reach_every_format_and_come_back_from_an_import(start, protocol, tmp_path):
+    rig = await start(window=12_000, advertised=True)
+    agent = await exports.folded(rig, protocol)
+    context, data = said([*rig.provider.answered[-1].messages, *agent.history[-1:]]), exported(rig.folder)
+    assert pi_context(records_in(data)) == said(plain(rig.folder, protocol)) == context
+    take_in(other := tmp_path / "other", data)
+    assert said(plain(other, protocol)) == context
+    assert [edit.change for edit in stored(other)[0][1].edits.values()] == [edit.change for edit in rig.edits()]
+    text = exported(rig.folder, form="markdown").decode()
+    assert text.count("> **Fold**") == len(rig.edits("fold")) and text.count("Not the eu-west region.") == 2
+
+
+@pytest.mark.parametrize(("mode", "share"), [("auto", 0), ("auto", 0.7), ("every-turn", 0), ("every-turn", 0.5)])
+async def test_what_an_undo_brings_back_is_back_in_every_format(start, tmp_path, mode, share):
+    rig = await start({"pruning": {"mode": mode}, "models": {"*": {"context_window": 12_000}}})
+    agent = rig.agent(CHAT)
+    await rig.work(agent, 17)
+    await rig.ask(agent, Say("All read."))
+    before = rig.provider.answered[-1]
+    exports.undo(rig, share)
+    rig.service.configure(rig.config(pruning={"mode": "off"}, models={"*": {"context_window": 200_000}}))
+    agent.say("Go on.")
+    await agent.ask()
+    assert not rig.provider.answered[-1].extends(before)
+    take_in(other := tmp_path / "other", data := exported(rig.folder))
+    context = said([*rig.provider.answered[-1].messages, agent.history[-1]])
+    assert pi_context(records_in(data)) == said(plain(other, CHAT)) == context
+    assert (context == said(agent.history)) == (not share)
+    assert "later undone" in exported(rig.folder, form="markdown").decode()
+
+
 async def test_the_file_has_the_originals_of_all_that_left_the_view(start, protocol):
     rig = await start()
     agent = await eventful(rig, protocol)
@@ -194,7 +225,7 @@ async def test_an_unknown_id_is_an_error_that_names_the_next_step(start):
 async def take(rig, agent, step):
     match step:
         case "work":
-            await rig.work(agent, 2, 2500, "Hm.")
+            await rig.work(agent, 3, 4000, "Hm.")
         case "talk":
             await rig.talk(agent, 1, 2500)
         case "parallel":
@@ -214,6 +245,8 @@ async def take(rig, agent, step):
             agent.say("Try it another way.")
         case "replace" | "hide":
             exports.direct(rig, ContextEdit(1, "Said better." if step == "replace" else None))
+        case "undo":
+            exports.undo(rig, 0.4)
         case "note":
             exports.direct(rig, ContextEdit(note="The build server is down."))
         case "prompt":
@@ -230,7 +263,7 @@ STEPS = ["work", "talk", "parallel", "recall", "recall beside", "error", "retry"
 @given(
     st.sampled_from(list(PROTOCOLS.values())),
     st.sampled_from(["auto", "every-turn", "off"]),
-    st.lists(st.sampled_from([*STEPS, "prompt", "/compact", "/pruner now"]), min_size=4, max_size=12),
+    st.lists(st.sampled_from([*STEPS, "prompt", "undo", "/compact", "/pruner now"]), min_size=4, max_size=12),
 )
 def test_any_conversation_keeps_its_context_through_export_import_and_export(protocol, mode, steps):
     async def converse(folder):

@@ -13,7 +13,7 @@ from proxy.protocols import PROTOCOLS
 from proxy.simulation.provider import Say
 from tests.agents.conftest import loopback_only  # noqa: F401
 from tests.cli.serving import run
-from tests.exports import eventful, exported, records_in, said, stored, take_in
+from tests.exports import eventful, exported, folded, records_in, said, stored, take_in, undo
 from tests.rig import prose
 
 pytestmark = pytest.mark.real
@@ -82,6 +82,24 @@ async def test_pi_continues_an_export_with_the_compacted_and_pruned_context(star
     assert "line" not in take_in(tmp_path / "other", session.read_bytes()).stderr
     assert records_in(exported(tmp_path / "other")) == records_in(session.read_bytes())
     assert b"Carried on in pi." in exported(tmp_path / "other", form="messages")
+
+
+@pytest.mark.parametrize("undone_from", [None, 0.7, 0])
+async def test_pi_continues_with_the_record_or_with_what_an_undo_brought_back(start, pi, tmp_path, undone_from):
+    rig, protocol = await start(window=12_000, advertised=True), PROTOCOLS["chat"]
+    agent = await folded(rig, protocol)
+    if undone_from is not None:
+        undo(rig, undone_from)
+    rig.provider.window = 200_000
+    rig.service.configure(rig.config(pruning={"mode": "off"}, models={"*": {"context_window": 200_000}}))
+    agent.say("Go on.")
+    await agent.ask()
+    view = said([*rig.provider.answered[-1].messages, agent.history[-1]])
+    (session := tmp_path / "session.jsonl").write_bytes(exported(rig.folder))
+    pi.configure(rig.provider.url, protocol)
+    await pi.ask(session, "What is left?")
+    context = said(rig.provider.answered[-1].messages)
+    assert within([*view, "What", "is", "left?"], context) and len(context) < len(view) + 30
 
 
 async def test_a_session_that_pi_wrote_and_compacted_imports_whole_and_replays(start, pi, protocol, tmp_path):

@@ -299,11 +299,14 @@ def mutated(records, pick):
 
 @pytest.mark.parametrize("rounds", [40, pytest.param(1500, marks=pytest.mark.slow)])
 async def test_no_mutated_file_crashes_an_import_or_what_reads_it_afterwards(start, protocol, folder, rounds):
-    rig = await start()
-    await eventful(rig, protocol)
-    samples, pick, usable = [session(APIS[protocol.name]), records_in(exported(rig.folder))], random.Random(7), 0
+    samples, pick, usable = [session(APIS[protocol.name])], random.Random(7), 0
+    await eventful(rig := await start(), protocol)
+    samples.append(records_in(exported(rig.folder)))
+    await exports.folded(rig := await start(window=12_000, advertised=True), protocol)
+    exports.undo(rig, 0.7)
+    samples.append(records_in(exported(rig.folder)))
     for number in range(rounds):
-        data = mutated(samples[number % 2], pick)
+        data = mutated(samples[number % 3], pick)
         try:
             result = imported(reading.read_session(data), "abc", Prices().bill)
         except reading.Unreadable:

@@ -42,11 +42,11 @@ async def test_each_request_leaves_one_line_and_one_count_and_no_key(http, tmp_p
         metrics = await (await http.get(f"{served.url}/_tailfold/metrics")).text()
     answered, refused, relayed = exchanges(served)
     assert (answered["level"], answered["status"], answered["client_request"]) == ("info", 200, "theirs")
-    assert (refused["level"], refused["model"]) == ("warning", "m1")
+    assert (refused["level"], refused["model"], refused["upstream_request"]) == ("warning", "m1", "req_7")
     assert refused["conversation"] and refused["request"]
     assert (relayed["status"], relayed["path"], relayed["upstream_request"]) == (429, "/v1/models", "req_7")
     assert f'tailfold_exchanges_total{{model="m1",status="429",upstream="{upstream.url}"}} 1.0' in metrics
-    assert files_hold(tmp_path, "Hello.") and not files_hold(tmp_path, KEY)
+    assert files_hold(tmp_path, "Slow down") and not files_hold(tmp_path, KEY)
 
 
 async def test_a_pool_of_keys_has_one_conversation_and_a_tenant_can_be_forgotten(http, tmp_path):

@@ -26,7 +26,7 @@ async def test_metrics_count_what_the_provider_saw(start):
     assert metrics["added_latency_seconds_count",] == metrics["added_latency_seconds_bucket", "+Inf"] == 13
     assert sum(count for key, count in metrics.items() if key[0] == "overflows_total") == rig.provider.overflows == 1
     assert metrics["recoveries_total",] == metrics["recalls_total", "found"] == metrics["store_up",] == 1
-    assert metrics["edits_total", "prune"] == len(rig.edits("prune")) > 0
+    assert metrics["edits_total", "fold"] == len(rig.edits("fold")) > 0
     billed = sum(count for key, count in metrics.items() if key[0] == "tokens_total" and key[2] == "input")
     assert billed == rig.provider.totals.input
     assert metrics["store_errors_total",] == 0

@@ -28,7 +28,7 @@ async def confide(rig, steps=12):
     """Get the secret into a title, messages, replies, a summary and a digest, and return the conversation's id."""
     agent = rig.agent(CHAT, system=f"Know that {SECRET}.")
     agent.history[0] = CHAT.user(f"Plan for this: {SECRET}.")
-    rig.provider.summarize = lambda _: Say(f"## Goal\n{SECRET}")
+    rig.provider.summarize = lambda _: Say(f"## Goal\n{SECRET}\n## Next Steps\nGo on.")
     for _ in range(steps):
         await rig.ask(agent, Say(f"{SECRET} {os.urandom(2000).hex()}"))
         agent.say(f"Again: {SECRET}.")
@@ -44,6 +44,8 @@ async def test_forgetting_clears_the_files_of_a_running_proxy_and_frees_the_spac
     other = rig.agent(CHAT)
     await rig.talk(other, 2)
     _, secret = await confide(rig, 30)
+    assert any(SECRET in edit.change.summary for edit in rig.edits("compaction"))
+    assert list(rig.store.index.build())
     await rig.talk(other, 2)
     rig.store.database.query("VACUUM")
     rig.store.database.query("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -111,7 +113,7 @@ async def test_a_summary_that_ends_after_its_conversation_was_forgotten_is_not_s
     async def forgetting(_):
         await done.wait()
         await forget({"data_dir": str(rig.folder)}, older_than="0s")
-        return Say(f"## Goal\n{SECRET}")
+        return Say(f"## Goal\n{SECRET}\n## Next Steps\nGo on.")
 
     rig.provider.summarize = forgetting
     await rig.talk(agent, 12, 12_000)

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from proxy.context.logged import current_view
+from proxy.context.record import block_text
 from proxy.protocols import PROTOCOLS
 from proxy.simulation.provider import Say
 from proxy.store import Store, StoreError
@@ -30,7 +32,7 @@ def begin(start, monkeypatch):
 
     async def begun(place=None):
         settings = {"upstream": "http://provider.test", **(place or {})}
-        rig = await start(settings, summarize=lambda _: Say("## Goal\nA new importer."))
+        rig = await start(settings, summarize=lambda _: Say("## Goal\nA new importer.\n## Next Steps\nGo on."))
         monkeypatch.setenv("http_proxy", rig.provider.url)
         monkeypatch.setenv("no_proxy", "")
         return rig
@@ -52,6 +54,9 @@ async def write_dump(rig):
             if words.startswith("/"):
                 await agent.ask()
                 agent.say("Go on.")
+        rig.provider.window = 4000  # which takes a fold
+        await rig.work(agent, 7, 1800)
+        rig.provider.window = 200_000
         await rig.ask(agent, Say("", [("context_tree_query", {"query": "importer"})]), Say("Prose."))
     with closing(sqlite3.connect(rig.folder / "tailfold.db")) as database:
         lines = [line for line in database.iterdump() if not line.startswith('INSERT INTO "facts"')]
@@ -118,12 +123,14 @@ async def test_a_conversation_of_an_earlier_store_goes_on_with_its_edits(begin, 
     rig = await begin(place)
     (conversation,) = [one for one in rig.store.conversations() if one.protocol == protocol.name]
     tree, agent = rig.store.tree(conversation), rig.agent(protocol)
-    assert {edit.kind for edit in tree.edits.values()} == KINDS
+    assert {edit.kind for edit in tree.edits.values()} >= KINDS
     logged = [*tree.history(conversation.tip).messages, *map(tree.describe, tree.outputs[max(tree.replies)])]
     agent.history = [protocol.message(json.loads(one.raw, object_hook=unmarked)) for one in logged]
     agent.say("And then?")
     await agent.ask()
-    (record,) = [edit.change.text for edit in tree.edits.values() if edit.kind == "compaction"]
+    view = current_view(tree, conversation.tip)
+    record = block_text(view.history, view.layout, view.layout.blocks[-1])
+    assert "A new importer." in rig.view
     assert record in rig.view and '"query":"importer"' in rig.view.replace(" ", "") and "/compact" not in rig.view
     assert rig.store.conversation(conversation.id).totals.requests == conversation.totals.requests + 1
     assert not rig.provider.summaries

@@ -50,7 +50,7 @@ async def test_replicas_in_round_robin_move_the_view_only_at_edits(fleet, protoc
     await in_turns(urls, agent, rig.work, 15)
     await in_turns(urls, agent, rig.talk, 15)
     assert RULE in rig.view
-    assert {edit.kind for edit in rig.edits()} == {"prune", "compaction"}
+    assert {edit.kind for edit in rig.edits()} == {"fold", "compaction"}
     assert moves(list(rig.provider.answered)) == len({edit.anchor for edit in rig.edits()})
     assert rig.provider.summaries == len(rig.edits("compaction"))
     assert len(rig.store.conversations()) == 1

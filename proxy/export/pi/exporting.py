@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 
 from proxy.export.pi.content import blocks_of, usage_of
-from proxy.export.pi.edits_out import COVERED, hide, write_edit
+from proxy.export.pi.edits_out import COVERED, EditWriter, hide
 from proxy.export.pi.records import (
     APIS,
     DIRECTIVE,
@@ -73,6 +73,7 @@ class _Export:
     def __init__(self, conversation: Conversation, tree: Tree) -> None:
         self._conversation, self._tree, self._protocol = conversation, tree, tree.protocol
         self._records = Records()
+        self._edits = EditWriter(self._records, tree, conversation.tip)
         self._reached: dict[tuple[str, str], Node] = {}  # by a message, and the last edit up to it
         self._answers: dict[str | None, list[tuple[list[Message], Node]]] = {}  # by anchor
         self._held: dict[str, str] = {}  # the record of each message, reply and edit
@@ -122,7 +123,7 @@ class _Export:
                 waiting += [(entry, head) for entry in (*tree.asides.get(found.id, ()), found)]
                 continue
             left = self._held.get(found.change.abandoned) if isinstance(found.change, BranchSummary) else None
-            node, waiting = write_edit(self._records, self._protocol, self._follow(node, waiting), found, left), []
+            node, waiting = self._edits.write(self._follow(node, waiting), found, left), []
             self._reached[found.anchor, head], self._held[found.id] = node, str(node.record)
         return self._follow(node, waiting)
 
@@ -197,7 +198,8 @@ class _Export:
     ) -> None:
         pieces = [(role, parts, *blocks_of(parts)) for role, parts in step.pieces(step.original())]
         hidden = step.messages is not sent
-        items = [loads(one.raw) for one in sent] if hidden or not all(piece[3] for piece in pieces) else None
+        mixed = len({piece[0] for piece in pieces}) > 1  # results and the user's words, which an import would part
+        items = [loads(one.raw) for one in sent] if hidden or mixed or not all(piece[3] for piece in pieces) else None
         answers = sum([piece[0] == "assistant" for piece in pieces])
         bills: list[Bill | None] = [*[None] * answers, *(reply.bills if reply else ())][-answers:]
         for number, (role, parts, content, _) in enumerate(pieces):
@@ -253,5 +255,8 @@ def _answered(reply: ReplyRecord) -> Answered:
         attempts=reply.attempts,
         window=reply.window,
         why=reply.why,
+        recalls=reply.recalls,
+        repeats=reply.repeats,
+        error=reply.error,
         measured=(reply.meter.tokens, reply.meter.weight) if reply.meter else None,
     )

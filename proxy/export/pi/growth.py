@@ -98,6 +98,9 @@ class Growth:
             attempts=told.attempts,
             window=told.window,
             why=told.why,
+            recalls=told.recalls,
+            repeats=told.repeats,
+            error=told.error,
             meter=Meter(*told.measured, at.depth + 1, 0, told.model, 0) if told.measured else None,
         )
         self.entries.append(entry_of(reply))

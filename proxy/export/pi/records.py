@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
@@ -73,20 +73,32 @@ class Answered(Own, frozen=True):
     attempts: Count = 1
     window: Count = 0
     why: str = ""
+    recalls: Count = 0
+    repeats: Count = 0
+    error: str = ""
     measured: tuple[Count, Count] | None = None  # the provider's count of a request, and that request's weight
+
+
+class Place(Own, frozen=True, array_like=True):
+    """Where the message that had a depth is in the file."""
+
+    depth: Count
+    record: str
+    offset: Count  # among the messages that the record stands for
 
 
 class Edited(Own, frozen=True):
     """An edit. It follows the records that have the same effect in pi, and names messages by their records."""
 
-    kind: Literal["prune", "compaction", "context_edit", "hidden_round", "branch_summary"]
+    kind: str
     reason: str
     tokens_before: Count = 0
     tokens_after: Count = 0
     drops_thinking: bool = False
-    target: str | None = None  # the message that is replaced, or the first that a compaction keeps
+    target: str | None = None  # the message that is replaced, or the first that a fold or a compaction keeps
     stubs: dict[str, dict[str, str]] = field(default_factory=dict)
     change: Json = field(default_factory=dict)  # its other fields
+    places: tuple[Place, ...] = ()  # of the messages that a block of the record quotes or keeps
 
 
 class Piece(Own, frozen=True):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from proxy.context.layout import Layout
 from proxy.context.view import originals
 from proxy.log.history import History
-from proxy.protocols.message import Message, Part
+from proxy.protocols.message import Message, Part, attached_notes
 from proxy.protocols.protocol import Protocol
 
 Version = list[Sequence[Part]]  # the parts of each message of a step, as some edits have left them
@@ -42,9 +42,9 @@ class Step(Struct, gc=False):
     def pruned(self, version: Version, stubs: dict[int, dict[str, str]]) -> Version:
         return [
             [_stubbed(part, texts[part.key]) if part.key in texts else part for part in parts]
-            if (texts := stubs.get(depth))
+            if (texts := stubs.get(depth)) and message.role != "assistant"
             else parts
-            for depth, parts in zip(self.depths, version, strict=True)
+            for depth, message, parts in zip(self.depths, self.messages, version, strict=True)
         ]
 
     def replaced(self, protocol: Protocol, version: Version, target: int, text: str | None) -> Version:
@@ -57,5 +57,6 @@ class Step(Struct, gc=False):
         return changed
 
 
-def _stubbed(part: Part, text: str) -> Part:
+def _stubbed(part: Part, stub: str) -> Part:
+    text = f"{stub}\n{attached_notes(part)}".rstrip()
     return replace(part, kind="text" if part.kind == "media" else part.kind, text=text, media=())

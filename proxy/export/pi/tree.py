@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from proxy.export.pi.records import stamp
 from proxy.export.pi.steps import Step, Version
@@ -25,15 +26,14 @@ class Node(Struct, eq=False):
     setup: str = ""
     step: Step | None = None
     versions: "list[tuple[Node, Version]]" = field(default_factory=list)  # of its step, by the edit that made each
+    shown: tuple[int, str] = (0, "")  # the cut and the summary of pi's latest compaction
     # What the answer to the last message has to know:
     anchor: str | None = None  # the record of that message, or of the last edit made there
     rounds: tuple[HiddenRound, ...] = ()
     command: bool = False
 
     def child(self) -> "Node":
-        return Node(
-            self, self.index + 1, self.record, self.depth, self.setup, None, [], self.anchor, self.rounds, self.command
-        )
+        return replace(self, parent=self, index=self.index + 1, step=None, versions=[])
 
 
 class Records:
