@@ -46,6 +46,7 @@ class Intake(Struct):
     shared: int  # how many of its messages `view` was built from
     root: str = ""
     alike: int = 0  # how many of its messages have the normal forms of those in `view`
+    setup_before: Setup | None = None  # that of the request that it extends
     key: Key | None = None
     landmark: int = 0  # the offset in the body by which a request finds it whose messages have moved
 
@@ -172,8 +173,9 @@ def _intake(request: Request, root: str, earlier: Intake | None) -> Intake:
     if not (earlier and earlier.view):
         return Intake(request, None, setup, None, 0, root)
     shared, before = min(request.reused, earlier.shared), earlier.view.history
-    intake = Intake(request, None, setup, earlier.view, shared, root, _alike(messages, before.messages, shared))
-    if _appends_one_answer(messages, before, intake.alike):
+    alike = _alike(messages, before.messages, shared)
+    intake = Intake(request, None, setup, earlier.view, shared, root, alike, earlier.setup)
+    if _appends_one_answer(messages, before, alike):
         intake.named = intake.plain(before.root)
     return intake
 

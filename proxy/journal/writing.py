@@ -32,7 +32,9 @@ def with_reply(place: Place, reply: ReplyRecord, output: Sequence[Message], answ
     state, history, time = place.state, place.history, reply.time
     if len(state.unsaved) > _MOST_RETRIES_OWED and _is_retry(state.unsaved[-1].record, reply):
         state = replace(state, reply=None, unsaved=state.unsaved[:-1])
-    entries = [] if state.reply and state.reply.setup == reply.setup else place.intake.setup.entries(time)
+    entries = []
+    if not (state.reply and state.reply.setup == reply.setup):
+        entries += place.intake.setup.entries(time, place.intake.setup_before)
     entries += message_entries(history, len(history.ids), reply.id, time)
     entries += alignment_entries(history, reply.id, time)
     entries.append(entry_of(reply))

@@ -94,7 +94,7 @@ def align(root: str, messages: list[Message], answer: range, before: Answered, e
     if old.alignment or pairing.dropped or pairing.revised:
         restated = {*old.restated, *pairing.restated}.difference(pairing.dropped)
         changes = Changes(tuple(sorted(pairing.dropped)), tuple(sorted(restated)))
-        alignment = Alignment(before.reply, changes, tuple(sorted(pairing.revised)), pairing.repeated())
+        alignment = Alignment(before.reply, changes, pairing.revised, pairing.repeated())
     return continued(root, messages, pairing.depths(), list(old.ids), alignment)
 
 
@@ -112,9 +112,9 @@ class _Pairing:
         self._olds = [at for at, message in enumerate(old.messages) if message.normal]
         self._news = [at for at, message in enumerate(messages[: answer.start]) if message.normal]
         self._paired: dict[int, int] = {}  # a depth, by the index of a new message
-        self.dropped: list[int] = []  # depths, as are the next two
-        self.revised: list[int] = []
-        self.restated: list[int] = []
+        self.dropped: list[int] = []  # depths
+        self.restated: list[int] = []  # likewise
+        self.revised: dict[int, bytes] = {}  # the old wire item, by its depth
         self.slid = False  # some are dropped from before the tail
 
     def complete(self) -> bool:
@@ -188,7 +188,7 @@ class _Pairing:
     def _revise(self, old_at: int, new_at: int) -> None:
         self._pair(old_at, new_at)
         old, new, depth = self._old.messages[old_at], self._messages[new_at], self._old.depths[old_at]
-        self.revised.append(depth)
+        self.revised[depth] = old.raw
         if depth < _OPENING and new.role == "user" and not is_trimmed(old, new):
             self.restated.append(depth)
 

@@ -4,14 +4,17 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from proxy.log.entries import Entry
+from proxy.log.rewording import common_ends
 from proxy.protocols.message import Message
 from proxy.protocols.protocol import without_credentials
 from proxy.protocols.wire import Json, dumps, fingerprint, loads, storable, utf8
 
 SHARED_FROM = 200  # bytes; a smaller body takes less room than a reference to it
+_SLICED_FROM = 1000  # bytes
+_SLICE_STEP = 64  # so that the cuts stay where they are, whichever digit of a clock has changed
 _WEIGHT = attrgetter("weight")
 _SETUP_ID_LENGTH = 16
 _TITLE_MESSAGES, _TITLE_SOURCE, _TITLE_LENGTH = 12, 400, 120  # the latter two in characters
@@ -33,7 +36,7 @@ class Alignment(Struct, frozen=True):
 
     follows: str  # the reply to that request
     changes: Changes
-    revised: tuple[int, ...] = ()  # depths that are now in other words
+    revised: dict[int, bytes] = field(default_factory=dict)  # depths now in other words, with the wire item before
     repeated: int = 0  # the weight of the messages before the first difference
 
 
@@ -124,10 +127,8 @@ def body_key(root: str, message: Message) -> str:
     A client spells a reply in its own way when it sends it back. So that the two share one body, the key of what
     the model wrote leaves out the JSON's spacing, escapes and order of keys, and holds for one credential only.
     """
-    if len(message.raw) < SHARED_FROM:
-        return ""
-    if message.role != "assistant":
-        return fingerprint(message.raw)
+    if message.role != "assistant" or len(message.raw) < SHARED_FROM:
+        return _key_of(message.raw)
     return fingerprint(root.encode() + dumps(loads(message.raw), sort=True))
 
 
@@ -147,9 +148,23 @@ def alignment_entries(history: History, reply_id: str, time: float) -> Iterator[
     """Yield what it takes to rebuild an aligned history as it was sent."""
     if alignment := history.alignment:
         yield Entry("alignment", reply_id, alignment.follows, time, dumps(alignment.changes))
-        for depth in alignment.revised:
-            message = history.at(depth)
-            yield Entry("revision", reply_id, history.ids[depth], time, message.raw, body_key(history.root, message))
+        for depth, before in alignment.revised.items():
+            for data in _slices(history.at(depth).raw, before):
+                yield Entry("revision", reply_id, history.ids[depth], time, data, _key_of(data))
+
+
+def _slices(data: bytes, before: bytes) -> list[bytes]:
+    """Cut a long text around what has changed in it, so that the rest shares its bodies with the next version."""
+    if len(data) < _SLICED_FROM:
+        return [data]
+    start, end = (length - length % _SLICE_STEP for length in common_ends(data, before))
+    if 2 * (start + end) < len(data):
+        return [data]
+    return [piece for piece in (data[:start], data[start : len(data) - end], data[len(data) - end :]) if piece]
+
+
+def _key_of(data: bytes) -> str:
+    return fingerprint(data) if len(data) >= SHARED_FROM else ""
 
 
 class Setup(Struct, frozen=True):
@@ -158,10 +173,15 @@ class Setup(Struct, frozen=True):
     id: str
     pieces: list[tuple[str, bytes, str]]
 
-    def entries(self, time: float) -> list[Entry]:
-        return [
-            Entry("setup", self.id, f"{at}:{name}", time, data, key) for at, (name, data, key) in enumerate(self.pieces)
-        ]
+    def entries(self, time: float, before: "Setup | None" = None) -> list[Entry]:
+        """Return an entry for each piece. One that differs little from that in `before` goes on at `POSITION+`."""
+        earlier = {at: data for at, (_, data, _) in enumerate(before.pieces)} if before else {}
+        entries = []
+        for at, (name, data, key) in enumerate(self.pieces):
+            first, *more = [data] if earlier.get(at, data) == data else _slices(data, earlier[at])
+            entries.append(Entry("setup", self.id, f"{at}:{name}", time, first, _key_of(first) if more else key))
+            entries += [Entry("setup", self.id, f"{at}+:{name}", time, rest, _key_of(rest)) for rest in more]
+        return entries
 
 
 def setup_of(fields: Json, lead: Sequence[Message]) -> Setup:

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable
+from typing import AnyStr
 
 from proxy.protocols.message import Message, without_reminders
 
@@ -55,8 +56,7 @@ def is_refilled(old: Message, new: Message) -> bool:
     before, after = _text(old), _text(new)
     if _DIGITS.sub("0", before) == _DIGITS.sub("0", after):
         return True
-    opening = _common_start(before, after)
-    same = opening + _common_start(before[opening:][::-1], after[opening:][::-1])
+    same = sum(common_ends(before, after))
     differing = max(len(before), len(after)) - same
     return differing <= min(same, _LONGEST_FIELD)
 
@@ -66,6 +66,12 @@ def is_elided(old: Message, new: Message) -> bool:
     results = new.of("result")
     named = bool(results) and all(part.call_id for part in results)
     return named and _is_same_step(old, new) and new.words == old.words and 2 * new.weight <= old.weight
+
+
+def common_ends(one: AnyStr, other: AnyStr) -> tuple[int, int]:
+    """Return the lengths of the start and of the end that two texts share."""
+    start = _common_start(one, other)
+    return start, _common_start(one[start:][::-1], other[start:][::-1])
 
 
 def _is_same_step(old: Message, new: Message) -> bool:
@@ -93,7 +99,7 @@ def _undated(text: str) -> str:
     return CLOCK.sub("\0", text)
 
 
-def _common_start(one: str, other: str) -> int:
+def _common_start(one: AnyStr, other: AnyStr) -> int:
     lengths = range(1, min(len(one), len(other)) + 1)
     return bisect_left(lengths, True, key=lambda length: one[:length] != other[:length])
 

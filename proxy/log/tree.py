@@ -2,9 +2,11 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import groupby, takewhile
+from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.log.edits import Edit
 from proxy.log.entries import Bill, Directive, Entry, ReplyRecord, record_in
@@ -35,7 +37,7 @@ class Tree:
         self.depths: dict[str, int] = {}
         self.asides: dict[str, list[Entry]] = {}  # by the message or the reply that follows them
         self.outputs: dict[str, list[Entry]] = {}  # by reply
-        self.revisions: dict[str, list[Entry]] = {}  # likewise
+        self.revisions: dict[str, list[Entry]] = {}  # likewise; a long one is in several slices
         self.replies: dict[str, ReplyRecord] = {}
         self.edits: dict[str, Edit] = {}
         self.bills: list[tuple[Entry, Bill]] = []
@@ -71,7 +73,7 @@ class Tree:
             case "output":
                 self.outputs.setdefault(entry.id, []).append(entry)
             case "setup":
-                self._setups.setdefault(entry.id, {})[entry.parent] = entry.data
+                self._add_setup(entry)
             case "reply" if reply := record_in(entry, ReplyRecord):
                 self.replies[entry.id] = reply
                 self._answered[entry.id] = self._latest.get(reply.anchor)
@@ -92,6 +94,15 @@ class Tree:
         if entry.id not in self.messages:
             self.messages[entry.id] = entry
             self.depths[entry.id] = self.depths.get(entry.parent, -1) + 1
+
+    def _add_setup(self, entry: Entry) -> None:
+        pieces = self._setups.setdefault(entry.id, {})
+        position, _, name = entry.parent.partition(":")
+        if position.endswith("+"):
+            place = f"{position.removesuffix('+')}:{name}"
+            pieces[place] = pieces.get(place, b"") + entry.data
+        else:
+            pieces[entry.parent] = entry.data
 
     def describe(self, entry: Entry) -> Message:
         if entry not in self._described:
@@ -186,9 +197,13 @@ class Tree:
         for one in takewhile(since.__ne__, self._lineage(reply_id)):
             if alignment := self._alignments.get(one):
                 dropped.update(alignment.changes.dropped)
-            for entry in self.revisions.get(one, ()):
-                revised.setdefault(entry.parent, entry)
+            for message_id, slices in groupby(self.revisions.get(one, ()), attrgetter("parent")):
+                if message_id not in revised:
+                    revised[message_id] = self._joined(list(slices))
         return dropped, revised
+
+    def _joined(self, slices: list[Entry]) -> Entry:
+        return replace(slices[0], data=b"".join([entry.data for entry in slices]))
 
     def edits_to(self, head: str) -> tuple[Edit, ...]:
         return chain(head, self.edits) or ()

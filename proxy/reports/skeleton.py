@@ -103,13 +103,17 @@ class Skeleton(Tree):
         whole = {entry.id: record_in(entry, Edit) for entry in self._filled(list(filter(None, needed)))}
         return tuple(whole.get(edit.id) or edit for edit in edits)
 
+    def _joined(self, slices: list[Entry]) -> Entry:
+        return replace(slices[0], key=" ".join([entry.key for entry in slices]))
+
     def _filled(self, entries: Sequence[Entry]) -> Iterator[Entry]:
         for start in range(0, len(entries), _BATCH):
-            batch = entries[start : start + _BATCH]
-            found = data_at(self._store, [int(entry.key) for entry in batch])
-            if len(found) < len(batch):
+            batch = [(entry, [*map(int, entry.key.split())]) for entry in entries[start : start + _BATCH]]
+            wanted = [position for _, positions in batch for position in positions]
+            found = data_at(self._store, wanted)
+            if len(found) < len(wanted):
                 raise NotFound(f"conversation {self._conversation} has just been forgotten")
-            yield from (replace(entry, data=found[int(entry.key)]) for entry in batch)
+            yield from (replace(entry, data=b"".join(map(found.__getitem__, positions))) for entry, positions in batch)
 
 
 class _OnDemand(Sequence[Message]):

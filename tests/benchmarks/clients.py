@@ -11,6 +11,7 @@ from tests.journal import habits as kinds
 
 CHAT = PROTOCOLS["chat"]
 WINDOW = 32_000  # tokens
+RULES = "Answer in a few lines, and cite the file.\n" * 200
 MARKS, SPAN = (100, 1000), 80  # each figure is the mean of the SPAN requests up to a mark
 HABITS = {
     "appends": kinds.appending,
@@ -32,6 +33,11 @@ async def turn(process, agent):
     process.upstream.answer = [text_part(0, source(1500))]
     await agent.ask()
     agent.say(source(100))
+
+
+async def turn_with_the_time(process, agent):
+    agent.system = f"{kinds.clock(len(agent.history))}\n{RULES}"
+    await turn(process, agent)
 
 
 async def measure(name, prepare, take_turn=turn):
@@ -56,6 +62,7 @@ async def habits():
     """A chat of 1.6 KB a turn in a window of 32,000 tokens: what one request stores, buys and takes."""
     for name, habit in HABITS.items():
         await measure(name, partial(kinds.Client, habit=habit))
+    await measure("time in the system message", lambda agent: None, turn_with_the_time)
 
 
 async def system_clock():
@@ -63,6 +70,7 @@ async def system_clock():
     for size, steps in ((2_000_000, 30), (20_000_000, 10)):
         async with running("proxy") as process:
             agent, spent = process.agent(CHAT, size), {}
+            agent.tools = ()  # so that nothing is folded, and the view is the whole history
             for kind in ("warm-up", "ordinary", "with the time"):
                 before = process.cpu
                 for number in range(steps):

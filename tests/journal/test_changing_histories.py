@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.protocols import PROTOCOLS, request
+from proxy.reports.skeleton import Skeleton
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
 from proxy.store import StoreError
@@ -165,3 +166,21 @@ async def test_only_what_is_new_is_parsed(start, protocol, monkeypatch, habit):
 def caller_for(rig, agent):
     (owner,) = {intake.root for intake in rig.service.runtime.intakes._recent.values()}
     return SimpleNamespace(protocol=agent.protocol, root=owner, session="")
+
+
+async def test_a_long_text_with_the_time_in_it_is_not_stored_again(start, protocol):
+    rig = await start()
+    client = Client(agent := rig.agent(protocol), habits.time_in_the_first_message)
+    agent.history, rules = [protocol.user(prose(20_000))], prose(20_000)
+    sizes = []
+    for number in range(20):
+        agent.system = f"{rules[:9000]}{habits.clock(number)}{rules[9000:]}"
+        await rig.talk(agent, 1, 100)
+        sizes += rig.store.database.query("SELECT SUM(LENGTH(data)) FROM bodies")[0]
+    assert sizes[-1] - sizes[-9] < 20_000
+    assert_one_path_with_all_that_was_sent(rig, client)
+    (conversation,) = rig.store.conversations()
+    for tree in (rig.tree(), Skeleton(rig.store, conversation)):
+        reply = tree.replies[max(tree.replies)]
+        assert repr(agent.system)[1:-1] in repr(tree.setup(reply.setup))
+        assert tree.history(reply.anchor, reply).at(0).text == client.sent[-1][0].text
