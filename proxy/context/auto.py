@@ -1,13 +1,15 @@
 """When `auto` folds: rarely and much, by the model's real prices.
 
 A fold makes the provider cache the tail anew, and loses text that the next edit may need. So it waits until re-reading
-the old steps, request after request, has cost about as much as that will.
+the old steps, request after request, has cost about as much as that will, and then for a moment at
+which the model is not in the middle of reading and editing files.
 """
 
 from msgspec import Struct
 
 from proxy.context.actions import Action, Apply, Postpone
 from proxy.context.cut import Cut, find_cut, tail_for_results
+from proxy.context.files import shown_by_shell, touches
 from proxy.context.folding import fold_at
 from proxy.context.record import block_text
 from proxy.context.repeats import repeated_calls
@@ -15,11 +17,12 @@ from proxy.context.room import SMALLEST_MANAGED, Room
 from proxy.context.situation import Situation
 from proxy.protocols.wire import utf8
 
-LEAST_FOLD = 16_000  # tokens; smaller and more frequent folds lose more edits' text than they save
-PATIENCE = 1.0  # of the cost of caching the tail anew: what re-reading must have cost
-FIRST_PATIENCE = 1.5  # the first fold has no earlier saving to fall back on, if the conversation ends soon after
-RECORD_SHARE = 0.15  # of the folded steps, that their block is expected to weigh
-KEPT_RESULTS = 3  # however large, while they leave the window room: a model may need several files at once
+LEAST_FOLD = 24_000  # tokens freed; smaller and more frequent folds lose more edits' text than they save
+PATIENCE = 0.7  # of the cost of caching the tail anew: what re-reading must have cost
+MOST_DEFERRED = 3  # times the least fold: with this much to free, it is made even while the model works on files
+_EAGER_SHARE = 3  # a fold that costs no cache, or that keeps the view under a ceiling, may be this many times smaller
+_BLOCK_SHARE = 0.15  # of the folded steps, that their block is expected to weigh
+_KEPT_RESULTS = 3  # however large, while they leave the window room: a model may need several files at once
 _BACK_OFF, _MOST_BACK_OFFS = 0.25, 4  # the tail grows by this share for each call that was repeated after the last fold
 _TAIL_SHARE = 2  # a tail never takes more than one in so many of the window's free tokens
 
@@ -50,7 +53,7 @@ def stakes(situation: Situation) -> Stakes:
     rewritten = scale.tokens_in(view.weight_before(view.unseen) - view.weight_before(start)) - steps
     if not situation.served:  # the first edit adds tools, which come before all else in the cache
         rewritten += situation.fixed
-    block = int(steps * RECORD_SHARE)
+    block = int(steps * _BLOCK_SHARE)
     return Stakes(steps - block, max(0, rewritten) + block)
 
 
@@ -59,14 +62,18 @@ def fold_reason(situation: Situation) -> str | None:
     if not _weighs_cost(situation):
         return None
     at_stake, cache = stakes(situation), situation.cache
-    if situation.size > situation.room.ceiling and at_stake.freed >= LEAST_FOLD // 2:
-        return "threshold"
-    if at_stake.freed < LEAST_FOLD:
+    if at_stake.freed < LEAST_FOLD // _EAGER_SHARE:
         return None
+    if situation.size > situation.room.ceiling:
+        return "threshold"
     if situation.cache_is_gone:
         return "cache expired"
-    patience = PATIENCE if situation.view.layout.shrunk else FIRST_PATIENCE
-    return "pays" if situation.reread_cost >= patience * (cache.write - cache.read) * at_stake.rewritten else None
+    if (
+        at_stake.freed < LEAST_FOLD
+        or situation.reread_cost < PATIENCE * (cache.write - cache.read) * at_stake.rewritten
+    ):
+        return None
+    return None if at_stake.freed < MOST_DEFERRED * LEAST_FOLD and _works_on_files(situation) else "pays"
 
 
 def when_it_pays(situation: Situation) -> Action | None:
@@ -83,7 +90,7 @@ def fold_cut(situation: Situation, room: Room) -> Cut | None:
     view, scale = situation.view, situation.scale
     repeats = min(len(repeated_calls(view, view.layout.cut)), _MOST_BACK_OFFS) if view.layout.cut else 0
     by_size = scale.weight_of(room.protected * (1 + _BACK_OFF * repeats))
-    keep = min(max(by_size, tail_for_results(view, KEPT_RESULTS)), scale.weight_of(room.space // _TAIL_SHARE))
+    keep = min(max(by_size, tail_for_results(view, _KEPT_RESULTS)), scale.weight_of(room.space // _TAIL_SHARE))
     return find_cut(view, keep, situation.policy)
 
 
@@ -112,3 +119,15 @@ def why_not(situation: Situation) -> str:
 
 def _weighs_cost(situation: Situation) -> bool:
     return situation.size >= SMALLEST_MANAGED and situation.policy.pruning.mode == "auto" and situation.may_choose
+
+
+def _works_on_files(situation: Situation) -> bool:
+    """Return whether the model has just read or edited a file. An edit is likely next, and it needs earlier reads."""
+    view = situation.view
+    if situation.history.last.role != "tool":
+        return False
+    index, calls = view.unseen, []
+    while index and view.items[index - 1].source.role == "assistant":
+        index -= 1
+        calls += view.items[index].source.of("call")
+    return any(touches(call) or shown_by_shell(call) for call in calls)

@@ -1,13 +1,12 @@
 """The block that a compaction leaves: a model's summary, if there is one, and the digest that code writes."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from proxy.context.cut import carried_depths, kept_depths
 from proxy.context.files import files_touched
-from proxy.context.folding import preface
+from proxy.context.folding import may_stand_apart, preface
 from proxy.context.lines import subject_of, tool_name
-from proxy.context.names import fitting, names_by_slot
+from proxy.context.names import fitting, names_by_slot, ranked_names
 from proxy.context.origins import Piece
 from proxy.context.prompt import prompt, tagged
 from proxy.context.quotes import candidates, client_pieces, fitting_quotes, pinned_weight
@@ -17,10 +16,6 @@ from proxy.log.edits import Compaction, Line, Quote
 from proxy.protocols.message import Message
 from proxy.protocols.wire import utf8
 
-_NAMES_REACH = 1_500_000  # weight of folded messages that is searched for names
-_NAMES_HALF_LIFE = 30_000  # weight after which a mention counts half
-_OWN_MENTION = 6.0  # how much more a name counts when the model wrote it
-_NAME_OVERHEAD = 8  # characters added to a name's length when names are ranked by worth for their size
 _MODIFIED_SHARE, _READ_SHARE = 3, 4  # each list of files gets one in so many of the weight that is left
 _TAG_WEIGHT = 20
 _MOST_LISTED = 12  # refs of instructions that did not fit
@@ -48,7 +43,9 @@ def compaction_at(situation: Situation, cut: int, summary: str, budget: int, nam
         left -= len(utf8(listed))
     tail = [item.message for item in view.items[view.index(cut) :]]
     shown = lines_text(view.history, view.layout, lines)
-    lines.append(tagged("names", " ".join(_names_in_play(folded, tail, shown, left - _TAG_WEIGHT))))
+    staying = {name for one in tail for part in one.of("text") for name in names_by_slot(one)[part.slot]}
+    unseen = (name for name in (ranked_names(folded) if left > 0 else ()) if name not in staying and name not in shown)
+    lines.append(tagged("names", " ".join(fitting(unseen, left - _TAG_WEIGHT))))
     carried = carried_depths(view.history, cut, budget)
     lines = [line for line in lines if line]
     return Compaction(
@@ -60,7 +57,7 @@ def compaction_at(situation: Situation, cut: int, summary: str, budget: int, nam
         carried,
         tuple(lines),
         kept_depths(view.history, cut),
-        apart=situation.beliefs.writes_cache,
+        apart=may_stand_apart(situation),
     )
 
 
@@ -110,19 +107,3 @@ def _left_out(depths: Sequence[int]) -> str:
     return prompt(
         "left_out", refs=refs if len(depths) <= _MOST_LISTED else f"{refs} and {len(depths) - _MOST_LISTED} more"
     )
-
-
-def _names_in_play(folded: Sequence[Message], tail: Sequence[Message], shown: str, budget: int) -> list[str]:
-    """Rank names by how lately and how often they came up, most of all in what the model itself wrote."""
-    scores: dict[str, float] = {}
-    behind = 0
-    for message in reversed(folded):
-        if behind > _NAMES_REACH or budget <= 0:
-            break
-        worth = (_OWN_MENTION if message.role == "assistant" else 1.0) / (1 + behind / _NAMES_HALF_LIFE)
-        for name in chain.from_iterable(names_by_slot(message).values()):
-            scores[name] = scores.get(name, 0.0) + worth
-        behind += message.weight
-    staying = {name for one in tail for part in one.of("text") for name in names_by_slot(one)[part.slot]}
-    ranked = sorted(scores.keys() - staying, key=lambda name: (-scores[name] / (len(name) + _NAME_OVERHEAD), name))
-    return fitting((name for name in ranked if name not in shown), budget)

@@ -15,6 +15,9 @@ _WRITERS = frozenset(
 _PATH_KEYS = ("path", "file_path", "filePath", "notebook_path", "target_file", "filename", "file")
 # Codex and opencode send patches as text: on lines of their own, or, in Codex's `exec` tool, inside a string literal.
 _HEADING = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): "
+_PRINTS = re.compile(r"(?:^|[\s;&|('\"])(?:cat|sed|nl|head|tail) ([^|;&<>\n]{1,400}+)(?![<>])")
+_PATH = re.compile(r"(?<![^\s'\"])[\w./~@-]*\w\.[A-Za-z]\w{0,9}(?![^\s'\"])")
+_LONGEST_COMMAND = 2000  # characters
 _PATCHED = re.compile(rf"(?m)^{_HEADING}([^\n\r]{{1,400}})|{_HEADING}((?:[^\n\r\"`\\]|\\\\){{1,400}})")
 
 
@@ -27,6 +30,14 @@ def files_touched(messages: Iterable[Message]) -> tuple[tuple[str, ...], tuple[s
                 touched[path] = touched.pop(path, False) or modified
     latest = list(reversed(touched))
     return tuple(path for path in latest if not touched[path]), tuple(path for path in latest if touched[path])
+
+
+def shown_by_shell(call: Part) -> list[str]:
+    """Return the files that a shell command prints, as Codex reads them: `sed -n '1,80p' src/a.py`."""
+    arguments = (json_object(call.text) or {}) if len(call.text) <= _LONGEST_COMMAND else {}
+    command = arguments.get("cmd") or arguments.get("command") or ""
+    text = " ".join(map(str, command)) if isinstance(command, list) else str(command)
+    return [path for words in _PRINTS.findall(text) for path in _PATH.findall(words)]
 
 
 def plain_name(tool: str) -> str:

@@ -1,12 +1,12 @@
 """A fold: whole old steps leave the view, and a block of the record tells what they were."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import attrgetter
 
 from proxy.context.cut import carried_depths, kept_depths
-from proxy.context.lines import ending_of, gist_of, inert, mentions, opening, subject_of, tool_name
-from proxy.context.names import names_by_slot, names_in
+from proxy.context.lines import ending_of, gist_of, mentions, one_line, opening, subject_of, tool_name
+from proxy.context.names import fitting, names_by_slot, names_in, ranked_names
 from proxy.context.origins import STAYS, Piece
 from proxy.context.prompt import clipped, prompt, tagged
 from proxy.context.quotes import candidates, client_pieces, merged
@@ -17,11 +17,11 @@ from proxy.context.view import View
 from proxy.log.edits import Fold, Line, Quote
 from proxy.protocols.message import Message
 
-COMMENT, ANSWER = 600, 6000  # characters kept of what the model wrote beside a call, and of what it told the user
-NAMES_SHARE = 0.04  # of a result's length, for its names ...
-FEWEST_NAMES, MOST_NAMES = 120, 900  # ... within these bounds, in characters
-OWN_NAMES = 400  # characters for the names in what the model wrote, which it is the likeliest to use again
-_TEXT_CALL = 200  # characters kept of the end of an answer that holds a call written as text
+_COMMENT, _ANSWER = 400, 6000  # characters kept of what the model wrote beside a call, and of what it told the user
+_NAMES_SHARE = 0.04  # of the folded weight, for the names that rank highest in the conversation ...
+_NAMES_EACH = 60  # ... and characters in each line for others
+_SHORTER_THAN_A_REF = 20  # characters
+_OTHER = 200  # characters kept of a block that the proxy does not know, such as a call that the provider ran
 
 
 def fold_at(situation: Situation, cut: int) -> Fold:
@@ -36,13 +36,25 @@ def fold_at(situation: Situation, cut: int) -> Fold:
         )
         if not is_repeat:
             quotes.setdefault(quote.depth, []).append(quote)
-    writer = _Writer(situation, found)
+    writer = _Writer(situation, found, cut)
     lines: list[Line] = [] if layout.blocks else [preface(recall=situation.recalls)]
     for depth, group in groupby((piece for piece in found if piece.depth < cut), attrgetter("depth")):
         lines += writer.lines_at(depth, list(group))
         lines += quotes.get(depth, ())
     carried = carried_depths(view.history, cut, situation.scale.weight_of(situation.room.instructions))
-    return Fold(cut, _joined(lines), carried, kept_depths(view.history, cut), apart=situation.beliefs.writes_cache)
+    return Fold(cut, _joined(lines), carried, kept_depths(view.history, cut), apart=may_stand_apart(situation))
+
+
+def may_stand_apart(situation: Situation) -> bool:
+    """Return whether each block can be a message of its own, so that none is mixed with the user's.
+
+    Some chat templates refuse two user messages in a row. Not so a provider that caches at markers, or one that has
+    taken such a pair from this client.
+    """
+    if situation.beliefs.writes_cache:
+        return True
+    answered = situation.history.messages[: situation.history.start(situation.last.depth + 1) if situation.last else 0]
+    return any(one.role == two.role == "user" for one, two in pairwise(answered))
 
 
 def preface(*, recall: bool) -> str:
@@ -52,10 +64,15 @@ def preface(*, recall: bool) -> str:
 class _Writer:
     """Writes a block's lines in order, naming nothing twice."""
 
-    def __init__(self, situation: Situation, found: Sequence[Piece]) -> None:
+    def __init__(self, situation: Situation, found: Sequence[Piece], cut: int) -> None:
         view = situation.view
         self._summaries = situation.drafts.stubs
         self._known = {name for item in view.items[: view.index(view.layout.cut)] for name in _names(item.source)}
+        folded = list(dict.fromkeys(piece.message for piece in found if piece.depth < cut))
+        present = {name for message in folded for name in _names(message)} - self._known
+        ranked = [name for name in ranked_names(view.history.messages) if name in present]
+        self._wanted = set(fitting(ranked, int(sum(message.weight for message in folded) * _NAMES_SHARE)))
+        self._gists: dict[str, str] = {}  # the first ref of each result, by its key
         self._with_calls = _answers_with_calls(found)
 
     def lines_at(self, depth: int, found: list[Piece]) -> Iterator[str]:
@@ -71,31 +88,41 @@ class _Writer:
             elif part.kind == "media":
                 yield f"{ref}: an attachment came here."
             elif part.kind == "other" and piece.message.role != "system":
-                yield f"{ref}: {inert(part.name)}, {opening(part.text, _TEXT_CALL)}"
+                yield f"{ref}: {one_line(part.name)}, {opening(part.text, _OTHER)}"
             elif piece.origin in STAYS and part.kind == "text":
                 self._known.update(names_by_slot(piece.message)[part.slot])
 
     def _result(self, piece: Piece, ref: str) -> str:
         part, call = piece.part, piece.call
         subject = subject_of(call, question=piece.label == "user-answer") if call else ""
-        line = f"{ref}: {tool_name(call)} on {subject}" if subject else f"{ref}: {tool_name(call)}"
+        line = f"{tool_name(call)} on {subject}" if subject else tool_name(call)
         if ending := ending_of(part):
             line += f" ({ending})"
         if piece.origin in STAYS:  # it is quoted next, unless a later one has replaced it
-            return line
-        summary = self._summaries.get(part.key)
-        line += f". In short: {inert(summary)}" if summary else f" gave {gist_of(part)}"
+            return f"{ref}: {line}"
+        summary, gist = self._summaries.get(part.key), gist_of(part)
+        first = self._gists.setdefault(part.key, ref)
+        if summary:
+            line += f". In short: {one_line(summary)}"
+        else:
+            line += f" gave {gist}" if first == ref or len(gist) < _SHORTER_THAN_A_REF else f" gave the same as {first}"
+        line = f"{ref}: {line}"
         self._known.update(names_in(line))
-        own = mentions(names_in(call.text, escaped=True), OWN_NAMES, self._known) if call else ""
-        budget = min(max(int(len(part.text) * NAMES_SHARE), FEWEST_NAMES), MOST_NAMES)
-        named = f"{own} {mentions(names_by_slot(piece.message)[part.slot], budget, self._known)}".strip()
+        own = names_in(call.text, escaped=True) if call else []
+        named = self._mentions([*own, *names_by_slot(piece.message)[part.slot]])
         return f"{line}; names: {named}" if named else line
+
+    def _mentions(self, names: list[str]) -> str:
+        """Return those that rank high in the whole conversation, and a few more: a short result's ids never do."""
+        wanted = [name for name in dict.fromkeys(names) if name in self._wanted and name not in self._known]
+        self._known.update(wanted)
+        return " ".join([*wanted, mentions(names, _NAMES_EACH, self._known)]).strip()
 
     def _said(self, piece: Piece, ref: str) -> str:
         text = piece.part.text.strip()
-        shown = inert(clipped(text, COMMENT if piece.depth in self._with_calls else ANSWER))
+        shown = one_line(clipped(text, _COMMENT if piece.depth in self._with_calls else _ANSWER))
         self._known.update(names_in(shown))
-        named = mentions(names_by_slot(piece.message)[piece.part.slot], OWN_NAMES, self._known)
+        named = self._mentions(names_by_slot(piece.message)[piece.part.slot])
         line = f'{ref}: the assistant said "{shown}"'
         return f"{line}; names: {named}" if named else line
 

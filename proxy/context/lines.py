@@ -6,7 +6,9 @@ They are written as a report. A model that is shown lines that look like calls w
 import re
 from typing import Any
 
-from proxy.context.names import fitting
+from proxy.context.files import touches
+from proxy.context.names import fitting, output_of
+from proxy.context.prompt import without_delimiters
 from proxy.protocols.message import Part, without_reminders
 from proxy.protocols.wire import dumps, json_object
 
@@ -24,20 +26,17 @@ _EXIT = re.compile(r"(?:exit(?:ed)?(?: with)? (?:code|status)|returncode)\W{0,3}
 _TROUBLE = re.compile(r"\n[ \t]{0,8}(?:\w*Error\b|error[:\[]|ERROR\b|FAIL|--- FAIL|fatal:|panic:|E  )[^\n]{0,140}")
 _TROUBLE_REACH, _TROUBLE_REACH_FAILED = 600, 6000  # characters at a result's end
 _MOST_TROUBLE = 2
-# What agents put before a command's own output. Codex: "Chunk ID: 1f2e\nWall time: 0.1 seconds\n...Output:\n"
-_PREAMBLE = re.compile(
-    r"\A(?:(?:Command|Chunk ID|Wall time|Process |Original token count|Exit code|Total output lines)[^\n]*\n)+Output:\n"
-)
-_UNSAFE = str.maketrans({"[": "(", "]": ")", "<": "\u2039", ">": "\u203a"})
 
 
 def tool_name(call: Part | None) -> str:
-    return inert(call.name[:_LONGEST_TOOL_NAME]) if call else "a tool"
+    return one_line(call.name[:_LONGEST_TOOL_NAME]) if call else "a tool"
 
 
 def subject_of(call: Part, *, question: bool = False) -> str:
     """Say what a call was about: its paths and commands, and nothing of its long arguments."""
     arguments = json_object(call.text)
+    if "*** " in call.text and (patched := touches(call)):
+        return one_line(", ".join(dict.fromkeys(path for path, _ in patched)))
     if arguments is None:
         return opening(call.text, _COMMAND)
     if question:
@@ -58,13 +57,13 @@ def ending_of(result: Part) -> str:
 
 def gist_of(result: Part) -> str:
     """Give a short result whole. Of a long one, give its size, its first words and its last errors."""
-    text = _PREAMBLE.sub("", without_reminders(result.text)).strip()
+    text = without_reminders(output_of(result)).strip()
     attached = f"{len(result.media)} attached; " if result.media else ""
     if len(text) <= _WHOLE_RESULT:
-        return f'{attached}"{inert(text)}"' if text else f"{attached}no text"
+        return f'{attached}"{one_line(text)}"' if text else f"{attached}no text"
     first = opening(text, _FIRST_WORDS)
     reach = _TROUBLE_REACH if ending_of(result) in ("", "exit 0") else _TROUBLE_REACH_FAILED
-    errors = dict.fromkeys(inert(line) for line in _TROUBLE.findall("\n" + text[-reach:])[-_MOST_TROUBLE:])
+    errors = dict.fromkeys(one_line(line) for line in _TROUBLE.findall("\n" + text[-reach:])[-_MOST_TROUBLE:])
     later = "".join(f'; later "{line}"' for line in errors if line not in first)
     lines = text.count("\n") + 1
     size = f"{lines} lines" if lines > 1 else f"{len(text):,} characters"
@@ -82,15 +81,15 @@ def mentions(names: list[str], budget: int, known: set[str]) -> str:
 
 def opening(text: str, most: int) -> str:
     """Return the start of a text on one line."""
-    line = inert(text[: 4 * most])
+    line = one_line(text[: 4 * most])
     if len(line) <= most and len(text) <= 4 * most:
         return line
     return (line[:most].rpartition(" ")[0] or line[:most]) + " \u2026"
 
 
-def inert(text: str) -> str:
-    """Keep text from closing a stub or a tag, or from passing for a line of its own."""
-    return " ".join(text.split()).translate(_UNSAFE)
+def one_line(text: str) -> str:
+    """Keep text from passing for a line or a tag of the record's own. All else stays exact, since it may be copied."""
+    return without_delimiters(" ".join(text.split()))
 
 
 def _value(key: str, value: Any) -> str:
@@ -98,11 +97,13 @@ def _value(key: str, value: Any) -> str:
         value = " ".join(map(str, value))
     if not isinstance(value, str):
         text = dumps(value).decode()
-        return f"{inert(key)} {inert(text)}" if len(text) + len(key) <= _VALUE and value not in (None, False) else ""
+        return (
+            f"{one_line(key)} {one_line(text)}" if len(text) + len(key) <= _VALUE and value not in (None, False) else ""
+        )
     if key in _WHAT_RAN:
         return opening(value, _COMMAND)
     is_path = len(value) <= _LONGEST_PATH and "\n" not in value and (" " not in value or "path" in key.lower())
-    return inert(value) if is_path or len(value) <= _VALUE else ""
+    return one_line(value) if is_path or len(value) <= _VALUE else ""
 
 
 def _strings(value: Any) -> list[str]:

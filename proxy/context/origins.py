@@ -13,7 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from proxy.config import Policy
-from proxy.context.files import plain_name, touches
+from proxy.context.files import plain_name, shown_by_shell, touches
 from proxy.context.view import Item, Original, View
 from proxy.protocols.message import Message, Part
 
@@ -65,14 +65,11 @@ _REFUSAL = re.compile(
     r")"
 )
 _SKILL_TOOLS = frozenset({"skill", "activateskill", "loadskill", "useskill", "skillview"})  # opencode, Gemini CLI, ...
-_RULE_FILES = r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md"  # pi reads a skill with `read`, and Codex with `cat` or `sed`
-_RULE_FILE = re.compile(rf"(?:^|[/\\]){_RULE_FILES}$")
-_SHOWN_BY_SHELL = re.compile(rf"\b(?:cat|sed|head|nl)\b[^|;&>\n]{{0,200}}?([^\s\"'|;&>]{{0,300}}\b{_RULE_FILES})")
+_RULE_FILE = re.compile(r"(?:^|[/\\])(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md$")  # pi reads a skill with `read`
 _PLAN_TOOLS = frozenset({"exitplanmode", "planexit"})  # Claude Code, opencode
 _TODO_TOOLS = frozenset(
     {"todowrite", "updateplan", "writetodos", "updatetodolist"}
 )  # Claude Code, Codex, LangChain, Roo
-_LONGEST_COMMAND = 2000  # characters that are searched for a file's name
 _RESULT_START = 200  # characters that a rule sees
 
 
@@ -80,25 +77,28 @@ def _named(names: Iterable[str], call: Part) -> bool:
     return any(fnmatchcase(call.name, glob) for glob in names)
 
 
-def _rule_file(call: Part) -> str:
-    if ".md" not in call.text:
-        return ""
-    read = [path for path, modified in touches(call) if not modified and _RULE_FILE.search(path)]
-    if read:
-        return read[0]
-    shown = _SHOWN_BY_SHELL.search(call.text) if len(call.text) <= _LONGEST_COMMAND else None
-    return shown[1] if shown else ""
+def _files_read(call: Part) -> list[str]:
+    return [path for path, modified in touches(call) if not modified] or shown_by_shell(call)
 
 
-def _protected_path(call: Part, policy: Policy) -> bool:
+def _reads_rules(call: Part) -> bool:
+    return ".md" in call.text and any(_RULE_FILE.search(path) for path in _files_read(call))
+
+
+def _any_protected(paths: Iterable[str], policy: Policy) -> bool:
     """A glob matches the whole path, or its end: `PLAN.md` matches `/work/PLAN.md`."""
-    globs = policy.pruning.protect_paths
-    paths = [path.replace("\\", "/") for path, _ in touches(call)] if globs else []
-    return any(fnmatchcase(path, glob) or fnmatchcase(path, f"*/{glob}") for path in paths for glob in globs)
+    globs, plain = policy.pruning.protect_paths, [path.replace("\\", "/") for path in paths]
+    return any(fnmatchcase(path, glob) or fnmatchcase(path, f"*/{glob}") for path in plain for glob in globs)
 
 
-def _only_reads(call: Part) -> bool:
-    return not any(modified for _, modified in touches(call))
+def _reads_protected(call: Part, policy: Policy) -> bool:
+    return bool(policy.pruning.protect_paths) and _any_protected(_files_read(call), policy)
+
+
+def _modifies_protected(call: Part, policy: Policy) -> bool:
+    if not policy.pruning.protect_paths:
+        return False
+    return _any_protected([path for path, modifies in touches(call) if modifies], policy)
 
 
 RULES = (
@@ -116,7 +116,7 @@ RULES = (
         "rules-file",
         "instructions",
         "result",
-        lambda call, result, policy: bool(_rule_file(call)),
+        lambda call, result, policy: _reads_rules(call),
         topic=lambda call: call.key,  # the same call: another may have read another part of the file
     ),
     Rule(
@@ -138,10 +138,10 @@ RULES = (
         "kept",
         "instructions",
         "result",
-        lambda call, result, policy: _protected_path(call, policy) and _only_reads(call),
+        lambda call, result, policy: _reads_protected(call, policy),
         topic=lambda call: call.key,
     ),
-    Rule("kept", "instructions", "call", lambda call, result, policy: _protected_path(call, policy)),
+    Rule("kept", "instructions", "call", lambda call, result, policy: _modifies_protected(call, policy)),
 )
 
 # Agents without tool calls have the model write a call as text, and send its output back as a user message.

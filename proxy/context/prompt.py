@@ -23,6 +23,10 @@ def tagged(tag: str, text: str, attributes: str = "") -> str:
     return f"<{tag}{attributes}>\n{inert}\n</{tag}>" if text else ""
 
 
+def without_delimiters(text: str) -> str:
+    return _DELIMITER.sub("&lt;", text) if "<" in text else text
+
+
 def clipped(text: str, most: int) -> str:
     """Keep the head and the end of a text longer than `most` characters."""
     if len(text) <= most + _CLIP_NOTICE:

@@ -7,7 +7,7 @@ from proxy.config import Policy
 
 SMALLEST_MANAGED = 16_000  # tokens; below this, nothing is done to a view unless the window demands it
 _SUMMARY_TOKENS, _NAMES_TOKENS = 4000, 6000
-_LINES_TOKENS = 24_000  # of a record's folded steps; beyond it, re-reading them costs more than a summary does
+_LINES_TOKENS = 32_000  # of a record's folded steps; beyond it, re-reading them costs more than a summary does
 _LEAST_INSTRUCTIONS = 400  # a window that is a guess may seem to leave no room at all for the user's words
 _UNBOUNDED = 1 << 40
 

@@ -1,20 +1,21 @@
 """What stands in the view for a pruned or cut result, or for an attachment."""
 
-from proxy.context.lines import ending_of, gist_of, inert, mentions, tool_name
+from proxy.context.lines import ending_of, gist_of, mentions, one_line, tool_name
 from proxy.context.names import names_in
 from proxy.protocols.message import Part, attached_notes
 
 _NAMES_SHARE = 0.05  # of the original's length ...
 _FEWEST_NAMES, _MOST_NAMES = 120, 1200  # ... within these bounds, in characters
+_BRACKETS = str.maketrans({"[": "(", "]": ")", "<": "\u2039", ">": "\u203a"})
 _CUT_NOTICE = 200  # weight
 
 
 def result_stub(part: Part, call: Part | None, ref: str, names: list[str], known: set[str], summary: str = "") -> str:
     """Say what ran, how it began and ended, and the names likely to be needed again. `known` gains those."""
-    head = f"[pruned {ref}: {tool_name(call)} {ending_of(part)}".rstrip()
+    head = f"[pruned {ref}: {_inert(tool_name(call))} {ending_of(part)}".rstrip()
     if summary:
-        return f"{head}. {inert(summary)}]"
-    gist = gist_of(part)
+        return f"{head}. {_inert(one_line(summary))}]"
+    gist = _inert(gist_of(part))
     known.update(names_in(gist))
     named = mentions(names, min(max(int(len(part.text) * _NAMES_SHARE), _FEWEST_NAMES), _MOST_NAMES), known)
     return f"{head}, {gist}; names: {named}]" if named else f"{head}, {gist}]"
@@ -37,3 +38,8 @@ def head_and_end(part: Part, ref: str, weight: int, *, recall: bool) -> str:
         left += f" and {len(part.media)} attachments"
     how = f' Read it with context_tree_query(ids=["{ref}"], offset={len(head)}), or search it.' if recall else ""
     return f"{head}\n[cut {ref}: {left} did not fit the context window.{how}]\n{end}"
+
+
+def _inert(text: str) -> str:
+    """Keep a tool's text from closing the stub, or passing for another."""
+    return text.translate(_BRACKETS)
