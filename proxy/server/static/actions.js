@@ -64,7 +64,7 @@ export function actions(app, id) {
     el(
       "p.dim",
       { id: "prunes" },
-      "Takes used tool results out of view, at the agent's next request. The log keeps them.",
+      "Shortens used tool results to a line each, at the agent's next request. The log keeps them.",
     ),
   );
   return {

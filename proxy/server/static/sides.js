@@ -84,6 +84,7 @@ export function sides(app, id) {
 
   function record() {
     const { cut, start, blocks } = view;
+    const opening = view.summary.slice(0, 1).map((one) => ({ ...one, parts: one.parts.slice(0, 1) }));
     const turnTo = (depth) => () => stay({ start: depth, rows: null }, {});
     const [label, to] = start < cut ? ["Back to the view", cut] : ["Open the originals", 0];
     const block = ({ kind, first, last }) =>
@@ -99,7 +100,7 @@ export function sides(app, id) {
         el("div.blocks", {}, blocks.map(block)),
         button(label, turnTo(to), { "data-key": "originals" }),
       ),
-      cell("summary", view.summary, { label: "Show the whole record" }),
+      cell("summary", opened.has("summary") ? view.summary : opening, { label: "Show the whole record", always: true }),
     );
   }
 
