@@ -61,9 +61,12 @@ def answer_key(owner: str, echo: str, answer: Sequence[Message], messages: Seque
     A short answer, such as a classifier's label, is looked up together with the exchange before it.
     """
     context = [part.key for message in answer for part in message.parts if part.kind == "call"]
-    if not is_telling(answer) and (earlier := next(_answers_before(messages, start), None)):
-        begin = earlier.start - 1 if earlier.start > _OPENING else earlier.start  # the opening may change
-        context += [message.normal for message in messages[begin : earlier.stop]]
+    if not is_telling(answer):
+        match list(islice(_answers_before(messages, start), 2)):
+            case [first]:  # the question before that one is the opening, which may change
+                context += [message.normal for message in messages[first.start : first.stop]]
+            case [previous, _]:
+                context += [message.normal for message in messages[previous.start - 1 : previous.stop]]
     return digest(owner, echo, *context)[:_KEY_LENGTH]
 
 

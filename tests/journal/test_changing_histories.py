@@ -78,9 +78,12 @@ async def test_a_habit_past_the_window_buys_few_summaries(start, protocol, habit
     assert_one_path_with_all_that_was_sent(rig, client)
 
 
-async def test_a_model_that_always_says_the_same_is_followed_too(start):
+@pytest.mark.parametrize(
+    "habit", [habits.retrieved_text, habits.time_in_the_first_message, partial(habits.sliding, turns=6)]
+)
+async def test_a_model_that_always_says_the_same_is_followed_too(start, habit):
     rig = await start()
-    client = Client(agent := rig.agent(CHAT), habits.retrieved_text)
+    client = Client(agent := rig.agent(CHAT), habit)
     for _ in range(14):
         await rig.ask(agent, Say("Noted."))
         agent.say(prose(100))
