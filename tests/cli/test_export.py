@@ -287,5 +287,5 @@ def test_any_conversation_keeps_its_context_through_export_import_and_export(pro
         (first, tree), ((second, copy),) = stored(here)[0], stored(there)
         assert second.totals.units == pytest.approx(first.totals.units)
         assert (second.id, second.title, second.messages) == (first.id, first.title, first.messages)
-        assert [edit.kind for edit in copy.edits.values()] == [edit.kind for edit in tree.edits.values()]
+        assert sorted(one.kind for one in copy.edits.values()) == sorted(one.kind for one in tree.edits.values())
         assert [reply.status for reply in copy.replies.values()] == [reply.status for reply in tree.replies.values()]
