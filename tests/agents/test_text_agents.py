@@ -30,7 +30,7 @@ async def test_aider_talks_for_five_windows_without_a_summary_for_every_request(
         assert (second.status, "Answer 59." in second.out) == (0, True), second
     assert not provider.invalid
     logged = desk.logged()
-    assert [conversation.totals.requests for conversation, _ in logged] == [15, 45]  # one for each launch
+    assert [conversation.totals.requests for conversation, _ in logged] == [60]  # the second launch goes on with it
     assert logged[0][0].history_tokens > 5 * WINDOW
     for _, tree in logged:
         assert_unseen(tree)
