@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from proxy.config import Limits
 from proxy.log.history import identify, setup_of, title_of
-from proxy.protocols.errors import Sent, classify, error_in, message_in
+from proxy.protocols.errors import Sent, diagnose, error_in, message_in
 from proxy.protocols.message import Result, Usage, call_part, text_part, thinking_part
 from proxy.protocols.request import OverLimit, Unmanageable, history_start, parse, shared_messages
 from proxy.protocols.splice import Splice
@@ -161,7 +161,7 @@ def test_any_error_body_gets_a_verdict(status, sentence, changes, splices, token
     body = changed(
         {"error": {"message": sentence, "n_ctx": 4096, "metadata": {"raw": json.dumps([sentence])}}}, changes
     )
-    refusal = classify(status, data := spliced(dumps(body), splices), Sent(tokens, tokens * 4, 4096))
+    refusal = diagnose(status, data := spliced(dumps(body), splices), Sent(tokens, tokens * 4, 4096))
     assert refusal.window >= 0 and refusal.prompt >= 0
     assert isinstance(message_in(data), str) and isinstance(error_in(body), bool)
 
