@@ -133,7 +133,8 @@ def _span_memo(last_id: str) -> list[frozenset[str]]:
 
 def _had_left(layout: Layout, depth: int, result: Part, *, before: int) -> bool:
     """Return whether a result was out of view when the model wrote the message at depth `before`."""
-    if depth >= layout.cut and result.key not in layout.stubs.get(depth, ()):
+    folded = depth < layout.cut and depth not in layout.blocks[-1].kept
+    if not folded and result.key not in layout.stubs.get(depth, ()):
         return False
     if layout.edits[-1].depth < before:
         return True

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from proxy.context.prices import GRACE
 from proxy.protocols.message import Message
-from proxy.protocols.protocol import Envelope, Protocol
+from proxy.protocols.protocol import ANTHROPIC_MARKER, OPENAI_MARKER, Envelope, Protocol
 from proxy.protocols.retention import HOUR, caches_by_marker, least_seconds, seconds_of
 from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, dumps, loads, utf8
@@ -25,7 +25,7 @@ from proxy.simulation.rules import blocks
 
 Rules = Literal["prefix", "markers", "breakpoints"]
 
-_MARKER_KEYS = {"markers": "cache_control", "breakpoints": "prompt_cache_breakpoint"}
+_MARKER_KEYS = {"markers": ANTHROPIC_MARKER, "breakpoints": OPENAI_MARKER}
 _USUAL_SECONDS = {"markers": 300.0, "breakpoints": 1800.0}
 _WITH_BREAKPOINTS = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _LOOKBACK = 20
@@ -117,8 +117,8 @@ class PromptCache:
         """Return how many blocks were read, how many the cache holds afterwards, and how many of them for an hour."""
         markers, last = dict(self._markers), len(self._keys) - 1
         if rules == "markers":
-            if fields.get("cache_control"):
-                markers.setdefault(last, fields["cache_control"])
+            if fields.get(ANTHROPIC_MARKER):
+                markers.setdefault(last, fields[ANTHROPIC_MARKER])
             searched = {at for end in markers for at in range(max(0, end - _LOOKBACK), end + 1)}
             usual = _USUAL_SECONDS[rules]
         else:
@@ -155,7 +155,7 @@ def _setup_blocks(envelope: Envelope, key: str) -> Iterator[_Block]:
             size = min(len(said), envelope.weight - weight)
             weight += size
             yield _Block(utf8(envelope.model) + said, size, marker)
-    choice = envelope.fields.get("tool_choice") if key == _MARKER_KEYS["markers"] else None
+    choice = envelope.fields.get("tool_choice") if key == ANTHROPIC_MARKER else None
     yield _Block(dumps([envelope.model, choice]), envelope.weight - weight)
 
 

@@ -12,7 +12,7 @@ from proxy.context.actions import Apply, Order
 from proxy.context.commands import Command, command_in, setting
 from proxy.context.handover import record_for
 from proxy.context.layout import Layout, layout_of
-from proxy.context.lessons import Counted
+from proxy.context.lessons import Cached, Counted
 from proxy.context.outgoing import body_for, changes_for
 from proxy.context.refusals import overflow_need
 from proxy.context.served import CHECKPOINT, PRUNE
@@ -183,7 +183,10 @@ class _Run:
             if not editor.make_room(overflow_need(editor.situation, window, "overflow")):
                 return None
         self._largest = max(self._largest, tokens)
-        return self._till.charge("client", envelope, messages, situation.now, output)
+        bill = self._till.charge("client", envelope, messages, situation.now, output)
+        if bill.usage.written:
+            editor.situation = progress.learned(editor.situation, Cached())
+        return bill
 
     def _read_again(self, editor: ReplayEditor, rereads: list[Reread]) -> None:
         """Let the model take one more step, which stays in the client's history."""

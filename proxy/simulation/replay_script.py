@@ -11,7 +11,7 @@ from proxy.log.history import History
 from proxy.log.tree import Tree
 from proxy.protocols.message import Message, Part, Tool
 from proxy.protocols.portable import MARK, opening, unmarked
-from proxy.protocols.protocol import Envelope, Protocol
+from proxy.protocols.protocol import ANTHROPIC_MARKER, Envelope, Protocol
 from proxy.protocols.wire import Json
 from proxy.simulation.cache import rules_for, shared_count
 
@@ -70,7 +70,7 @@ class Client:
         assert self._opening
         messages = self._opening.lead + self._body
         if self._opening.mark:
-            messages[-1] = self._protocol.marked(messages[-1], self._opening.mark)
+            messages[-1] = self._protocol.with_marker(messages[-1], {ANTHROPIC_MARKER: self._opening.mark})
         return messages
 
     def _added_count(self) -> int:

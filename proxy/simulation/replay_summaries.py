@@ -38,9 +38,8 @@ def more_stubs(till: Till, situation: Situation, written: dict[str, str], *, tur
         if largest.piece.part.key not in written:
             most = situation.policy.pruning.max_chars_per_result or largest.piece.part.weight
             text = _apart(till, situation, "prune", sum(min(used.piece.part.weight, most) for used in batch))
-            stubs |= {used.piece.part.key: f"Summarized with {largest.ref}" for used in batch} | {
-                largest.piece.part.key: text
-            }
+            stubs |= {used.piece.part.key: f"Summarized with {largest.ref}" for used in batch}
+            stubs[largest.piece.part.key] = text
     return stubs
 
 

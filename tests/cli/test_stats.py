@@ -20,7 +20,7 @@ async def long_run(rig, agent):
 async def test_stats_agree_with_the_providers_own_bill(start, protocol, stream):
     rig = await start(window=14_000, prices=look_up(PRICED, "").prices)
     await long_run(rig, rig.agent(protocol, stream, model=PRICED))
-    assert {edit.kind for edit in rig.edits()} == {"prune", "compaction", "hidden_round"}
+    assert {edit.kind for edit in rig.edits()} >= {"fold", "compaction", "hidden_round"}
     saved, bill = as_json(rig.folder, "stats")["savings"], rig.provider.totals
     ours = [saved["usage"][name] for name in ("input", "cache_read", "output", "summaries")]
     assert ours == pytest.approx([bill.input, bill.cached, bill.output, bill.summary_tokens], rel=0.02)
@@ -66,7 +66,7 @@ async def test_a_conversation_left_alone_saves_nothing_and_says_why(start):
 
 
 async def test_usage_that_no_provider_reported_is_called_an_estimate(start):
-    rig = await start()
+    rig = await start(window=100_000, advertised=True)
     await rig.work(rig.agent(PROTOCOLS["chat"], fields={"stream_options": {"include_usage": False}}), 3)
     usage = as_json(rig.folder, "stats")["savings"]["usage"]
     assert usage["reported"] == 0

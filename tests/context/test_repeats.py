@@ -3,7 +3,7 @@ import pytest
 from proxy.context.layout import layout_of
 from proxy.context.repeats import repeated_calls
 from proxy.context.view import build_view
-from proxy.log.edits import Compaction, Edit, Prune
+from proxy.log.edits import Edit, Fold, Prune
 from proxy.log.history import identify
 from proxy.protocols import PROTOCOLS
 from tests.histories import step
@@ -15,14 +15,14 @@ IDLE = ("ok", "bash", {"command": "true"})
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
 
 
-def view_of(protocol, gone, later, *, by_cut=False, edited_at=None):
+def view_of(protocol, gone, later, *, by_cut=False, edited_at=None, kept=()):
     """The results of the steps in `gone` leave the view, and then those in `later` are taken."""
     messages = [protocol.user("Begin.")]
     for result, name, arguments in (*gone, *later):
         messages += step(protocol, result, name, **arguments)
     history, end = identify("root", messages), 2 * len(gone)
     stubs = {depth: {history.at(depth).parts[0].key: "[pruned]"} for depth in range(2, end + 1, 2)}
-    change = Compaction(end + 1, "A summary.") if by_cut else Prune(stubs, end + 1)
+    change = Fold(end + 1, (), kept=kept) if by_cut else Prune(stubs, end + 1)
     depth = edited_at or end
     edit = Edit("e", history.ids[depth], depth, "", 0, 0.0, "test", change)
     return build_view(protocol, history, layout_of([edit]))
@@ -62,3 +62,8 @@ def test_a_repeat_names_both_results_and_older_calls_are_left_out(protocol):
 @every_protocol
 def test_a_call_made_while_the_result_was_still_in_view_is_no_repeat(protocol):
     assert not repeated_calls(view_of(protocol, [READ], [READ], edited_at=4), 0)
+
+
+@every_protocol
+def test_a_step_that_a_fold_keeps_has_not_left_the_view(protocol):
+    assert not repeated_calls(view_of(protocol, [READ], [READ], by_cut=True, kept=(1, 2)), 0)

@@ -23,11 +23,11 @@ CHAT = PROTOCOLS["chat"]
 WINDOW = 32_000
 
 
-async def live(start, protocol, mode, *, window=WINDOW):
+async def live(start, protocol, mode, *, window=WINDOW, **more):
     """Play the same conversation, with a pause that outlasts the cache. Return its rig and its bill."""
     config = {"pruning": {"mode": mode}, "models": {"*": {"context_window": window}}}
     rig = await start(config, window=window, bytes_per_token=3.9)
-    agent = Agent(rig.http, rig.url, protocol, tools=story.TOOLS, stream=False, key=f"sk-{mode}")
+    agent = Agent(rig.http, rig.url, protocol, tools=story.TOOLS, stream=False, key=f"sk-{mode}", **more)
     calls = 0
     for number, step in zip(range(88), story.steps(), strict=False):
         rig.skew += 5000 if number == 60 else 10
@@ -74,6 +74,13 @@ async def test_a_replay_is_within_5_percent_of_a_live_run_whichever_mode_was_log
         assert_close(outcome, bill)
         assert outcome.edits.keys() == kinds
     assert_close(played(own, pruning={"mode": "off"}), other_bill)
+
+
+@pytest.mark.parametrize(("name", "model"), [("responses", "gpt-5.6-sol"), ("chat", "claude-sonnet-5-5")])
+async def test_the_markers_that_the_proxy_adds_are_played(start, name, model):
+    rig, bill = await live(start, PROTOCOLS[name], "auto", model=model)
+    totals = played(rig.tree()).totals
+    assert (totals.cached, totals.written) == pytest.approx((bill.cached, bill.written), rel=0.05)
 
 
 async def test_the_figure_for_no_proxy_is_the_bill_of_a_run_with_no_edit(start, protocol):
