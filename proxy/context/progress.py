@@ -46,6 +46,7 @@ def begin(
     last_directive: str = "",
     mode: Mode | None = None,
     client_ceiling: int = 0,
+    has_earlier: bool = False,
 ) -> Situation:
     """Return the situation of a request that has just come, carrying on from the last reply on its path."""
     situation = Situation(
@@ -61,6 +62,7 @@ def begin(
         meter=last.meter if last else None,
         mode=mode,
         client_ceiling=client_ceiling,
+        has_earlier=has_earlier,
         beliefs=_handed_on(last.beliefs) if last and last.model == model else NO_BELIEFS,
         reread_cost=last.reread_cost if last else 0,
         focus=last.focus if last else None,

@@ -1,19 +1,25 @@
 """`context_tree_query`: the originals of whatever left the view, on the requester's own path."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import merge
 from itertools import groupby
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from proxy.context.layout import Layout
 from proxy.context.refs import ref_of, refs_at
-from proxy.context.view import View, originals
+from proxy.context.view import Original, View, originals
 from proxy.protocols.message import Message, Part
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import Json
 
-_REF = re.compile(r"m?(\d{1,9})(\.\d{1,6})?(?:\s*(?:-|\.\.)\s*m?(\d{1,9}))?")
+_REF = re.compile(
+    r"(?P<history>h\d{1,3}\.)?m?(?P<first>\d{1,9})(?P<part>\.\d{1,6})?"
+    r"(?:\s*(?:-|\.\.)\s*(?:h\d{1,3}\.)?m?(?P<last>\d{1,9}))?"
+)
 _AROUND = 120  # characters on each side of a match
 _HITS_EACH = 3
 _PAGE_HITS = 30
@@ -41,6 +47,17 @@ class Piece(Struct, frozen=True, gc=False):
     label: str
     part: Part
     in_view: bool
+    history: str = ""  # how its ref starts, if it is from before the agent's own compaction: "h1." for the first
+
+
+class Past(Struct, frozen=True):
+    """What the log has of a conversation, and its request no longer holds."""
+
+    earlier: Sequence[View] = ()  # histories that the agent has summarized itself, the newest first
+    dropped: Sequence[Original] = ()  # what has slid out of this one
+
+
+NO_PAST = Past()
 
 
 def query_in(arguments: Json) -> Query | None:
@@ -58,9 +75,11 @@ def query_in(arguments: Json) -> Query | None:
     return Query([str(one) for one in ids[:_MOST_IDS]], text, int(offset))
 
 
-def recall(protocol: Protocol, view: View, ids: Sequence[str], query: str, offset: int, page: int) -> Recalled:
+def recall(
+    protocol: Protocol, view: View, ids: Sequence[str], query: str, offset: int, page: int, past: Past = NO_PAST
+) -> Recalled:
     """Return at most about `page` characters: the named originals, or matches of the query, or an index."""
-    pieces = list(_pieces(protocol, view))
+    pieces = list(_all_pieces(protocol, view, past))
     if not ids:
         return _search([piece for piece in pieces if not piece.in_view], query, offset, page)
     found = {wanted: _named(pieces, wanted.strip()) for wanted in ids}
@@ -81,10 +100,17 @@ def shortened_page(protocol: Protocol, message: Message, share: float) -> Messag
     return protocol.rewrite(message, texts) if texts else message
 
 
-def _pieces(protocol: Protocol, view: View) -> Iterator[Piece]:
+def _all_pieces(protocol: Protocol, view: View, past: Past) -> Iterator[Piece]:
+    for number, earlier in enumerate(reversed(past.earlier), 1):
+        for piece in _pieces(originals(protocol, earlier.history, earlier.layout), earlier.layout):
+            yield replace(piece, ref=f"h{number}.{piece.ref}", in_view=False, history=f"h{number}.")
+    own = merge(past.dropped, originals(protocol, view.history, view.layout), key=attrgetter("depth"))
+    yield from _pieces(own, view.layout)
+
+
+def _pieces(said: Iterable[Original], layout: Layout) -> Iterator[Piece]:
     tools: dict[str, str] = {}
-    layout = view.layout
-    for depth, group in groupby(originals(protocol, view.history, layout), attrgetter("depth")):
+    for depth, group in groupby(said, attrgetter("depth")):
         messages = [original.message for original in group]
         refs, stubs = refs_at(depth, messages), layout.stubs.get(depth, ())
         for message in messages:
@@ -108,14 +134,21 @@ def _named(pieces: Sequence[Piece], wanted: str) -> list[Piece]:
         return results + [piece for piece in by_call if piece.part.kind == "call" and not (piece.in_view and results)]
     if not (ref := _REF.fullmatch(wanted.lower())):
         return []
-    if ref[2]:
-        named = [piece for piece in pieces if piece.ref == f"m{ref[1]}{ref[2]}"][:1]
-    else:
-        named = [piece for piece in pieces if int(ref[1]) <= piece.depth <= int(ref[3] or ref[1])]
+    named = _referred(pieces, ref, ref["history"] or "")
+    if not ref["history"] and all(piece.in_view for piece in named):  # the agent's summary may have copied the ref
+        latest = next((piece.history for piece in reversed(pieces) if piece.history), None)
+        named += _referred(pieces, ref, latest) if latest else []
     # The record has one ref for a call and its result.
     answered = {piece.part.call_id for piece in named if piece.part.kind == "result"}
     calls = [piece for piece in pieces if piece.part.kind == "call" and piece.part.call_id in answered]
     return named + [call for call in calls if not call.in_view and call not in named]
+
+
+def _referred(pieces: Sequence[Piece], ref: re.Match[str], history: str) -> list[Piece]:
+    if ref["part"]:
+        return [piece for piece in pieces if piece.ref == f"{history}m{ref['first']}{ref['part']}"][:1]
+    first, last = int(ref["first"]), int(ref["last"] or ref["first"])
+    return [piece for piece in pieces if piece.history == history and first <= piece.depth <= last]
 
 
 def _read(pieces: Sequence[Piece], offset: int, page: int) -> Recalled:

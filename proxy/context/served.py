@@ -34,10 +34,10 @@ def free_slots(protocol: Protocol, envelope: Envelope) -> int | None:
     return protocol.most_tools - declared if 0 < declared <= protocol.most_tools else None
 
 
-def wanted_tools(config: Config, policy: Policy, view: View) -> tuple[str, ...]:
+def wanted_tools(config: Config, policy: Policy, view: View, *, has_earlier: bool = False) -> tuple[str, ...]:
     """Return the tools that a conversation should have by now, the most useful first."""
     driven = _DRIVEN_BY.get(policy.pruning.mode)
-    if not (view.layout.shrunk or view.layout.rounds or driven or config.tools == "always"):
+    if not (view.layout.shrunk or view.layout.rounds or has_earlier or driven or config.tools == "always"):
         return ()
     names = (RECALL, driven, COMPACT if policy.compaction.enabled else None)
     return tuple(name for name in names if name)

@@ -37,6 +37,7 @@ class Situation(Struct, frozen=True, dict=True):
     passive: bool = False  # what the provider will read is not the view, so the request is only logged
     mode: Mode | None = None  # of pruning, where the request names one
     client_ceiling: int = 0  # the size at which the client would compact by itself
+    has_earlier: bool = False  # it opens with the agent's own summary of a history that the proxy had shrunk
 
     # What the last reply on the path handed on, and what this one will:
     meter: Meter | None = None
@@ -86,7 +87,7 @@ class Situation(Struct, frozen=True, dict=True):
     @cached_property
     def served(self) -> tuple[str, ...]:
         """Return the names of the tools that the proxy adds. They stay while `tool_choice` comes and goes."""
-        wanted = wanted_tools(self.config, self.policy, self.view)
+        wanted = wanted_tools(self.config, self.policy, self.view, has_earlier=self.has_earlier)
         return self._addable(wanted) if wanted and self.edits_allowed else ()
 
     @cached_property

@@ -71,6 +71,7 @@ class Editor:
             last_directive=place.state.last_directive,
             mode=mode_named(place.caller.pruning_mode),
             client_ceiling=_CODEX_COMPACTS_AT if place.caller.needs_events else 0,
+            has_earlier=place.state.earlier is not None,
         )
 
     async def prepare(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.context.actions import Order
-from proxy.context.recall import USAGE, query_in, recall
+from proxy.context.recall import USAGE, Past, query_in, recall
 from proxy.context.served import COMPACT, RECALL
 from proxy.context.situation import Situation
 from proxy.exchange.editor import Editor
@@ -52,9 +52,10 @@ async def _recall(editor: Editor, call_id: str, arguments: Json, page: int, *, a
     protocol, view, query = editor.situation.protocol, editor.situation.view, query_in(arguments)
     if query is None:
         return Result(call_id, f"Those arguments do not fit. {USAGE}", failed=True)
-    found = await offload(
-        view.history.weight, lambda: recall(protocol, view, query.ids, query.text, query.offset, page)
-    )
+    journal = editor.runtime.journal
+    past = Past(await journal.earlier(editor.place), await journal.dropped(editor.place))
+    work = sum(one.history.weight for one in (view, *past.earlier)) + sum(one.message.weight for one in past.dropped)
+    found = await offload(work, lambda: recall(protocol, view, query.ids, query.text, query.offset, page, past))
     outcome = "missed" if found.failed else "found"
     editor.runtime.events.emit("recall", editor.place.conversation, outcome, characters=len(found.text))
     result = Result(call_id, found.text, found.failed, found.media)
