@@ -34,7 +34,7 @@ pruning:
   batching: turn              # or agent-message: what one model-written summary covers
   summaries: auto             # extract or model; auto is model when summarizer.model is set
   max_chars_per_result: 8000  # shown to the summarizer; 0 is no limit
-  protect_recent_tokens: 8000
+  protect_recent_tokens: 7500
   protect_tools: []           # names or globs of tools that are never pruned
   protect_paths: []           # globs of files, such as PLAN.md, whose latest read and whose edits stay in view
 

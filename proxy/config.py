@@ -56,7 +56,7 @@ class Pruning(Section, frozen=True):
     batching: Literal["turn", "agent-message"] = "turn"
     summaries: Literal["auto", "extract", "model"] = "auto"
     max_chars_per_result: Count = 8000
-    protect_recent_tokens: Count = 8000
+    protect_recent_tokens: Count = 7500
     protect_tools: tuple[str, ...] = ()
     protect_paths: tuple[str, ...] = ()
 

@@ -17,13 +17,13 @@ from proxy.context.room import SMALLEST_MANAGED, Room
 from proxy.context.situation import Situation
 from proxy.protocols.wire import utf8
 
-LEAST_FOLD = 24_000  # tokens freed; smaller and more frequent folds lose more edits' text than they save
+LEAST_FOLD = 22_000  # tokens freed; smaller and more frequent folds lose more edits' text than they save
 PATIENCE = 0.7  # of the cost of caching the tail anew: what re-reading must have cost
 MOST_DEFERRED = 3  # times the least fold: with this much to free, it is made even while the model works on files
 _EAGER_SHARE = 3  # a fold that costs no cache, or that keeps the view under a ceiling, may be this many times smaller
 _BLOCK_SHARE = 0.15  # of the folded steps, that their block is expected to weigh
 _KEPT_RESULTS = 3  # however large, while they leave the window room: a model may need several files at once
-_BACK_OFF, _MOST_BACK_OFFS = 0.25, 4  # the tail grows by this share for each call that was repeated after the last fold
+_BACK_OFF, _MOST_BACK_OFFS = 0.1, 10  # the tail grows by this share for each call that was repeated after the last fold
 _TAIL_SHARE = 2  # a tail never takes more than one in so many of the window's free tokens
 
 
@@ -100,8 +100,13 @@ def fold_to(situation: Situation, cut: Cut | None, reason: str, most_tokens: int
         return None
     view, fold = situation.view, fold_at(situation, cut.depth)
     taken = view.items[view.index(view.layout.cut) : view.index(cut.depth)]
-    freed = sum(item.message.weight for item in taken if item.source.role != "system" and item.depth not in fold.kept)
-    added = len(utf8(block_text(view.history, view.layout, fold))) + situation.coming_weight
+    freed = sum(item.message.weight for item in taken if item.source.role != "system")
+    standing = view.items[view.history.lead + len(view.layout.blocks) : view.index(view.layout.cut)]
+    freed += sum(item.message.weight for item in standing if item.source.role != "system")  # steps kept so far
+    history = view.history
+    kept = [history.messages[history.start(at) : history.start(at + 1)] for at in fold.kept]
+    added = sum(message.weight for messages in kept for message in messages)
+    added += len(utf8(block_text(history, view.layout, fold))) + situation.coming_weight
     after = situation.scale.size(situation.weight - freed + added)
     return Apply(fold, reason, after) if after <= most_tokens else None
 

@@ -38,8 +38,13 @@ def plan_cut(situation: Situation, room: Room, least_gain: int, tails: Sequence[
         cut = _cut_with_tail(situation, scale.weight_of(keep))
         if cut is None:
             return None
+        if _folded(situation, cut.depth) < least_gain:  # known without reading the history
+            continue
         folded = _freeable(situation, cut.depth)
-        digest = min(room.instructions, quoted_tokens(situation, cut.depth) + min(room.names, folded * _NAMES_SHARE))
+        digest = min(
+            room.instructions,
+            quoted_tokens(situation, cut.depth, room.instructions) + min(room.names, folded * _NAMES_SHARE),
+        )
         record = min(digest + min(room.summary, _USUAL_SUMMARY), folded * _EXPECTED_RECORD_SHARE)
         if folded - record - scale.tokens_in(_RECORD_FRAME) >= least_gain:
             return cut
@@ -72,7 +77,10 @@ def summarize_ahead(situation: Situation, *, turn_ended: bool) -> Summarize | No
         return None
     if _record_is_full(situation):
         return Summarize(_oldest_blocks(situation), room, RECORD_FULL, "", everything)
-    cut = plan_cut(situation, room, room.worthwhile // 2, [room.tail])
+    # In the reserve a smaller gain will do, since the agent would otherwise have to wait. What a fold frees is no gain.
+    least_gain = room.worthwhile // 2 if situation.size > room.limit else room.worthwhile
+    by_fold = auto.stakes(situation).freed if auto.folds(situation) else 0
+    cut = plan_cut(situation, room, least_gain + by_fold, [room.tail])
     return Summarize(cut, room, "proactive", "", everything) if cut else None
 
 
@@ -168,13 +176,15 @@ def _oldest_blocks(situation: Situation) -> Cut:
     return replace(standing_cut(view), depth=cut)
 
 
-def quoted_tokens(situation: Situation, cut: int) -> int:
-    """Estimate the tokens of the user's words before a cut."""
-    history, policy, answer, weight = situation.history, situation.policy, "", 0
-    for message in history.messages[history.lead : history.start(cut)]:
-        if message.role == "user" and not is_output(answer, message, policy):
+def quoted_tokens(situation: Situation, cut: int, most: int) -> int:
+    """Estimate the tokens of the user's words before a cut, up to the most that a record would quote."""
+    history, policy, weight, enough = situation.history, situation.policy, 0, situation.scale.weight_of(most)
+    for index in range(history.start(cut) - 1, history.lead - 1, -1):
+        message, before = history.messages[index], history.messages[index - 1]
+        if message.role == "user" and not is_output(before.text if before.role == "assistant" else "", message, policy):
             weight += message.weight
-        answer = message.text if message.role == "assistant" else ""
+        if weight >= enough:
+            return most
     return situation.scale.tokens_in(weight)
 
 
@@ -182,7 +192,8 @@ def _folded(situation: Situation, cut: int) -> int:
     """Return the tokens of the blocks and the messages before a cut, less the system messages, which are carried."""
     view, lead = situation.view, situation.history.lead
     blocks = sum(block.cut <= cut for block in view.layout.blocks)
-    weight = sum(item.source.weight for item in view.items[lead : lead + blocks])
+    record = view.items[lead : view.index(view.layout.cut) if cut >= view.layout.cut else lead + blocks]
+    weight = sum(item.source.weight for item in record if item.source.role != "system")
     if cut > view.layout.cut:
         steps = view.items[view.index(view.layout.cut) : view.index(cut)]
         weight += sum(_own_weight(item) for item in steps if item.source.role != "system")
@@ -205,7 +216,7 @@ def _compaction(situation: Situation, draft: Draft, room: Room) -> Compaction:
     available = int(room.window * _USABLE_WINDOW) - (situation.size - folded) - frame
     if draft.reason not in _MAY_GROW:
         available = min(available, int(folded * _LARGEST_RECORD_SHARE) - frame)
-    quoted = min(room.instructions, quoted_tokens(situation, draft.cut))
+    quoted = quoted_tokens(situation, draft.cut, room.instructions)
     most = scale.weight_of(min(2 * room.summary, max(available - quoted - room.names, available // 3)))
     # A window that is a guess may seem to leave no room, and the user's words are worth the risk.
     available = max(available, min(room.instructions // 4, int(folded * _LARGEST_RECORD_SHARE) - frame, quoted + frame))

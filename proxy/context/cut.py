@@ -1,14 +1,13 @@
-"""Where the view may be cut into record and tail, and what is carried past a cut."""
+"""Where the view may be cut into record and tail."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from proxy.config import Policy
 from proxy.context.origins import answer_before, is_output
 from proxy.context.view import View
-from proxy.log.history import History
-from proxy.protocols.message import Message, Part
+from proxy.protocols.message import Part
 
 _LOOK_BACK = 200  # messages in which the last results are looked for
 
@@ -60,58 +59,10 @@ def tail_for_results(view: View, count: int) -> int:
     return view.weight - view.weight_before(index)
 
 
-def carried_depths(history: History, cut: int, budget: int) -> tuple[int, ...]:
-    """Choose the system messages to carry past a cut: all that declare tools, then the newest that differ.
-
-    Of the messages that other agents have sent, the first stays in any case: it holds a sub-agent's task.
-    """
-    chosen: set[int] = set()
-    seen: set[str] = set()
-    first = next((one for one in history.messages if one.role == "system" and one.normal), None)
-    for index in range(history.start(cut) - 1, history.lead - 1, -1):
-        message = history.messages[index]
-        if message.role != "system":
-            continue
-        structural = message is first or any(part.fixed for part in message.parts)
-        said = message.text or message.normal
-        if structural or (said and said not in seen and message.weight <= budget):
-            chosen.add(history.depths[index])
-            seen.add(said)
-            budget -= message.weight
-    return tuple(sorted(chosen))
-
-
-def kept_depths(history: History, cut: int) -> tuple[int, ...]:
-    """Return the depths of the steps before a cut that later messages need: open calls, and loaded tools."""
-    messages = history.messages[: history.start(cut)]
-    needed: dict[object, int] = {}  # the index of a message in each such step
-    for index, message in enumerate(messages):
-        for part in message.parts:
-            if part.lingers:
-                needed.setdefault(part.call_id if part.kind != "other" else index, index)
-            elif part.kind == "result":
-                needed.pop(part.call_id, None)
-    return tuple(sorted({history.depths[at] for index in needed.values() for at in _step_around(messages, index)}))
-
-
-def _step_around(messages: Sequence[Message], index: int) -> range:
-    """Return the indexes of an answer and of its results."""
-    start = index
-    for role in ("tool", "assistant")[messages[index].role == "assistant" :]:
-        while start and messages[start - 1].role == role:
-            start -= 1
-    end = index + 1
-    for role in ("assistant", "tool")[messages[index].role == "tool" :]:
-        while end < len(messages) and messages[end].role == role:
-            end += 1
-    return range(start, end)
-
-
 def _cuts(view: View, policy: Policy) -> Iterator[Cut]:
     """Yield each place before a user or assistant message that parts no call from its result, the latest first."""
     items, opener = view.items, ""
     waiting: set[str] = set()
-    lingering = {part.call_id for message in view.history.messages for part in message.parts if part.lingers}
     for index in range(len(items) - 1, view.history.lead, -1):
         item, previous = items[index], items[index - 1]
         if item.depth <= view.layout.cut:
@@ -121,8 +72,9 @@ def _cuts(view: View, policy: Policy) -> Iterator[Cut]:
                 waiting.add(part.call_id)
             else:
                 waiting.discard(part.call_id)
-        if waiting and item.source.role == "tool" and _is_late(view, index):
-            waiting -= lingering  # its call can be kept beside the record
+        if waiting and item.source.of("result") and _is_late(view, index):
+            earlier = view.history.messages[: view.history.start(item.depth)]  # its call can be kept beside the record
+            waiting -= {part.call_id for message in earlier for part in message.parts if part.lingers}
         if item.source.role != "system":
             opener = "tool" if is_output(answer_before(view, index), item.source, policy) else item.source.role
         opens = opener == "user" or (opener == "assistant" and previous.source.role != "assistant")

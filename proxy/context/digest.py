@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from proxy.context.cut import carried_depths, kept_depths
+from proxy.context.carrying import carried_depths, kept_depths
 from proxy.context.files import files_touched
 from proxy.context.folding import may_stand_apart, preface
 from proxy.context.lines import subject_of, tool_name

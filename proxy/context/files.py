@@ -12,6 +12,7 @@ _WRITERS = frozenset(
     {"write", "edit", "multiedit", "notebookedit", "writefile", "editfile", "createfile", "patch", "replace"}
     | {"strreplace", "strreplaceeditor", "strreplacebasededittool", "searchreplace", "writetofile", "deletefile"}
 )
+_RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line")
 _PATH_KEYS = ("path", "file_path", "filePath", "notebook_path", "target_file", "filename", "file")
 # Codex and opencode send patches as text: on lines of their own, or, in Codex's `exec` tool, inside a string literal.
 _HEADING = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): "
@@ -38,6 +39,10 @@ def shown_by_shell(call: Part) -> list[str]:
     command = arguments.get("cmd") or arguments.get("command") or ""
     text = " ".join(map(str, command)) if isinstance(command, list) else str(command)
     return [path for words in _PRINTS.findall(text) for path in _PATH.findall(words)]
+
+
+def reads_whole(call: Part) -> bool:
+    return plain_name(call.name) in _READERS and (json_object(call.text) or {}).keys().isdisjoint(_RANGE_KEYS)
 
 
 def plain_name(tool: str) -> str:

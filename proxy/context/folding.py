@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import attrgetter
 
-from proxy.context.cut import carried_depths, kept_depths
+from proxy.context.carrying import carried_depths, kept_depths, written_depths
 from proxy.context.lines import ending_of, gist_of, mentions, one_line, opening, subject_of, tool_name
 from proxy.context.names import fitting, names_by_slot, names_in, ranked_names
 from proxy.context.origins import STAYS, Piece
@@ -17,9 +17,9 @@ from proxy.context.view import View
 from proxy.log.edits import Fold, Line, Quote
 from proxy.protocols.message import Message
 
-_COMMENT, _ANSWER = 400, 6000  # characters kept of what the model wrote beside a call, and of what it told the user
+_COMMENT, _ANSWER = 250, 4000  # characters kept of what the model wrote beside a call, and of what it told the user
 _NAMES_SHARE = 0.04  # of the folded weight, for the names that rank highest in the conversation ...
-_NAMES_EACH = 60  # ... and characters in each line for others
+_NAMES_EACH = 24  # ... and characters in each line for others
 _SHORTER_THAN_A_REF = 20  # characters
 _OTHER = 200  # characters kept of a block that the proxy does not know, such as a call that the provider ran
 
@@ -41,8 +41,13 @@ def fold_at(situation: Situation, cut: int) -> Fold:
     for depth, group in groupby((piece for piece in found if piece.depth < cut), attrgetter("depth")):
         lines += writer.lines_at(depth, list(group))
         lines += quotes.get(depth, ())
-    carried = carried_depths(view.history, cut, situation.scale.weight_of(situation.room.instructions))
-    return Fold(cut, _joined(lines), carried, kept_depths(view.history, cut), apart=may_stand_apart(situation))
+    room, weight_of = situation.room, situation.scale.weight_of
+    written = written_depths(view.history, cut, weight_of(room.written))
+    if written:
+        lines.append(prompt("kept_steps"))
+    carried = carried_depths(view.history, cut, weight_of(room.instructions))
+    kept = tuple(sorted({*kept_depths(view.history, cut), *written}))
+    return Fold(cut, _joined(lines), carried, kept, may_stand_apart(situation))
 
 
 def may_stand_apart(situation: Situation) -> bool:
@@ -100,7 +105,7 @@ class _Writer:
             line += f" ({ending})"
         if piece.origin in STAYS:  # it is quoted next, unless a later one has replaced it
             return f"{ref}: {line}"
-        summary, gist = self._summaries.get(part.key), gist_of(part)
+        summary, gist = self._summaries.get(part.key), gist_of(part, subject)
         first = self._gists.setdefault(part.key, ref)
         if summary:
             line += f". In short: {one_line(summary)}"

@@ -12,11 +12,12 @@ from proxy.context.prompt import without_delimiters
 from proxy.protocols.message import Part, without_reminders
 from proxy.protocols.wire import dumps, json_object
 
-_FIRST_WORDS = 100  # characters of a result
+_FIRST_WORDS = 70  # characters of a result
 _WHOLE_RESULT = 160  # a result up to this is given whole
 _VALUE, _QUESTION = 60, 600  # characters of an argument, and of all that was asked of the user
 _WHAT_RAN = frozenset({"command", "cmd", "pattern", "query", "url", "code", "subject"})
-_COMMAND = 140  # characters of an argument that says what ran
+_COMMAND = 110  # characters of an argument that says what ran
+_SHORT_SUBJECT = 24  # characters
 _LONGEST_PATH = 300
 _MOST_ARGUMENTS = 4
 _CAPTIONS = frozenset({"description", "justification", "timeout", "yield_time_ms", "max_output_tokens", "workdir"})
@@ -55,9 +56,11 @@ def ending_of(result: Part) -> str:
     return "failed" if result.failed else ""
 
 
-def gist_of(result: Part) -> str:
+def gist_of(result: Part, subject: str = "") -> str:
     """Give a short result whole. Of a long one, give its size, its first words and its last errors."""
     text = without_reminders(output_of(result)).strip()
+    if len(subject) > _SHORT_SUBJECT:  # the line has just named it
+        text = text.replace(subject, "\u2026")
     attached = f"{len(result.media)} attached; " if result.media else ""
     if len(text) <= _WHOLE_RESULT:
         return f'{attached}"{one_line(text)}"' if text else f"{attached}no text"

@@ -145,11 +145,9 @@ RULES = (
 )
 
 # Agents without tool calls have the model write a call as text, and send its output back as a user message.
-_SURE_CALL = re.compile(
-    r"</\w+>\s*</(?!\w*(?:question|completion|answer|respon))\w+_\w+>\s*\Z"  # Cline: "</path>\n</read_file>"
-    r"|</(?:tool_call|function_calls|function)>\s*\Z"  # Hermes, OpenHands
-    r"|^Action Input ?:",  # ReAct
-    re.MULTILINE,
+_XML_CALL = re.compile(
+    r"</\w+>\s*</(?!\w*(?:question|completion|answer|respon))\w+_\w+>\Z"  # Cline: "</path>\n</read_file>"
+    r"|</(?:tool_call|function_calls|function)>\Z"  # Hermes, OpenHands
 )
 _POSSIBLE_CALL = re.compile(r"```|</\w+>|^Action ?:|^Calling tools:", re.MULTILINE)  # mini-swe-agent, smolagents
 _OUTPUT = re.compile(
@@ -162,7 +160,7 @@ _OUTPUT = re.compile(
     r")"
 )
 _USERS_OWN = re.compile(r"<(?:feedback|answer|user_message|task)>")  # Cline puts what was typed beside a result
-_CALL_END = 2000  # characters of an answer in which its call is looked for
+_CALL_END, _TAGS_END = 2000, 160  # characters of an answer in which its call, and the closing tags, are looked for
 
 
 def pieces(originals: Iterable[Original | Item], policy: Policy) -> Iterator[Piece]:
@@ -206,10 +204,10 @@ def is_output(answer: str, message: Message, policy: Policy) -> bool:
     text = message.text
     if any(_compiled(pattern).match(text) for pattern in policy.origins.output_patterns):
         return True
-    if _USERS_OWN.search(text):
-        return False
-    end = answer[-_CALL_END:]
-    return bool(_SURE_CALL.search(end) or (_OUTPUT.match(text) and _POSSIBLE_CALL.search(end)))
+    end = answer[-_CALL_END:].rstrip()
+    sure = "\nAction Input" in end or (end.endswith(">") and _XML_CALL.search(end[-_TAGS_END:]))
+    likely = _OUTPUT.match(text) and _POSSIBLE_CALL.search(end)
+    return bool(sure or likely) and not _USERS_OWN.search(text)
 
 
 def newest_user_message(view: View, policy: Policy) -> Item | None:

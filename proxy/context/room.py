@@ -7,7 +7,8 @@ from proxy.config import Policy
 
 SMALLEST_MANAGED = 16_000  # tokens; below this, nothing is done to a view unless the window demands it
 _SUMMARY_TOKENS, _NAMES_TOKENS = 4000, 6000
-_LINES_TOKENS = 32_000  # of a record's folded steps; beyond it, re-reading them costs more than a summary does
+_WRITTEN_TOKENS = 12_000
+_LINES_TOKENS = 40_000  # of a record's folded steps; beyond it, re-reading them costs more than a summary does
 _LEAST_INSTRUCTIONS = 400  # a window that is a guess may seem to leave no room at all for the user's words
 _UNBOUNDED = 1 << 40
 
@@ -27,6 +28,7 @@ class Room(Struct, frozen=True, gc=False):
     instructions: int  # that a compaction quotes, with the files and names that it lists
     names: int  # for those lists
     lines: int  # for the record's folded steps
+    written: int  # for the large writes that a fold keeps whole
     summary: int
 
     def bare(self, instructions: int) -> "Room":
@@ -55,7 +57,8 @@ def room_for(window: int | None, fixed: int, policy: Policy, ceiling: int = 0) -
         tail=min(settings.keep_recent_tokens, worked // 4),
         protected=min(policy.pruning.protect_recent_tokens, space // 3),
         instructions=max(worked // 3, min(_LEAST_INSTRUCTIONS, window // 10)),
-        names=min(_NAMES_TOKENS, worked // 8),
+        names=min(_NAMES_TOKENS, worked // 6),
         lines=min(_LINES_TOKENS, worked // 5),
+        written=min(_WRITTEN_TOKENS, worked // 10),
         summary=min(_SUMMARY_TOKENS, space // 6),
     )

@@ -84,7 +84,7 @@ class HistorySummary:
             return cut
         cut = cut_after(situation.view, offer.covers, cut, situation.policy)
         unsummarized = max(cut.tail, sum(one.weight for one in offer.missing))
-        digest = min(room.instructions, quoted_tokens(situation, cut.depth) + room.names)
+        digest = min(room.instructions, quoted_tokens(situation, cut.depth, room.instructions) + room.names)
         size = room.fixed + digest + situation.scale.tokens_in(len(offer.summary) + unsummarized)
         return cut if size <= room.limit else None
 
