@@ -1,14 +1,13 @@
 """All that a decision may look at. It is frozen, so it also serves as a background job's snapshot."""
 
-from functools import cached_property
-
 import msgspec
 from msgspec import Struct
 
 from proxy.config import Config, Mode, Policy, overlay
 from proxy.context.actions import Drafts, Need, Order, Trial
+from proxy.context.derived import derived
 from proxy.context.prices import CacheTerms, cache_terms
-from proxy.context.room import Room, room_for
+from proxy.context.room import SMALLEST_MANAGED, Room, room_for
 from proxy.context.served import COMPACT, RECALL, client_tools, free_slots, tools_weight, wanted_tools
 from proxy.context.tokens import Scale, scale_of
 from proxy.context.view import View
@@ -60,11 +59,11 @@ class Situation(Struct, frozen=True, dict=True):
     before_trial: "Situation | None" = None  # to go back to
     output_refused: bool = False  # the provider found no room for the client's output limit
 
-    @property
+    @derived
     def history(self) -> History:
         return self.view.history
 
-    @property
+    @derived
     def edits_allowed(self) -> bool:
         return not self.passive and not self.config.observe_only
 
@@ -73,24 +72,24 @@ class Situation(Struct, frozen=True, dict=True):
         """Return whether the history extends one that was answered."""
         return self.last is not None and self.last.depth < self.history.tip_depth
 
-    @cached_property
+    @derived
     def policy(self) -> Policy:
         policy, settings = self.config.policy(self.model), self.view.layout.settings
         if self.mode:
             settings = overlay(settings, {"pruning": {"mode": self.mode}})
         return msgspec.convert(overlay(msgspec.to_builtins(policy), settings), Policy) if settings else policy
 
-    @cached_property
+    @derived
     def window(self) -> Window | None:
         return window_of(self.known, self.policy.context_window, self.beliefs.guess)
 
-    @cached_property
+    @derived
     def served(self) -> tuple[str, ...]:
         """Return the names of the tools that the proxy adds. They stay while `tool_choice` comes and goes."""
         wanted = wanted_tools(self.config, self.policy, self.view, has_earlier=self.has_earlier)
         return self._addable(wanted) if wanted and self.edits_allowed else ()
 
-    @cached_property
+    @derived
     def recalls(self) -> bool:
         """Return whether the model will be able to get back what an edit takes out of view."""
         return self.envelope.calls != "closed" and bool(self._addable((RECALL,)))
@@ -116,19 +115,19 @@ class Situation(Struct, frozen=True, dict=True):
         last = self.last
         return last is not None and (last.model != self.model or self.now - last.time > self.cache.lifetime)
 
-    @cached_property
+    @derived
     def scale(self) -> Scale:
         return self.counted or scale_of(self.meter, self.model, self.view.layout.moves)
 
-    @property
+    @derived
     def setup_weight(self) -> int:
         return self.envelope.weight + tools_weight(self.served)
 
-    @cached_property
+    @derived
     def weight(self) -> int:
         return self.setup_weight + self.view.weight + sum([message.weight for message in self.hidden])
 
-    @cached_property
+    @derived
     def size(self) -> int:
         return self.scale.size(self.weight)
 
@@ -142,7 +141,13 @@ class Situation(Struct, frozen=True, dict=True):
         """Return the tokens of the system prompt and the tools."""
         return self.scale.tokens_in(self.setup_weight + self.view.weight_before(self.history.lead))
 
-    @cached_property
+    @derived
+    def is_small(self) -> bool:
+        """Return whether the request is under every threshold, so that the room need not be worked out."""
+        window = self.window
+        return self.size < SMALLEST_MANAGED and (window is None or self.size < window.tokens // 2)
+
+    @derived
     def room(self) -> Room:
         return self.room_in(self.window.tokens if self.window else None)
 
