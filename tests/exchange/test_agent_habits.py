@@ -180,7 +180,7 @@ async def test_another_key_in_another_session_gets_none_of_the_edits(start):
     assert len(rig.store.conversations()) == 2
 
 
-async def test_codex_keeps_its_tools_item_and_its_custom_calls_through_prunes_and_compactions(start):
+async def test_codex_keeps_its_tools_item_and_its_custom_calls_through_folds(start):
     rig = await start(window=WINDOW)
     agent = rig.agent(RESPONSES, tools=())
     agent.history.insert(0, RESPONSES.message(CODEX_TOOLS))
@@ -198,7 +198,7 @@ async def test_codex_keeps_its_tools_item_and_its_custom_calls_through_prunes_an
     assert RECALL in rig.provider.answered[-1].tools and outputs[first] in rig.view
     shown = {call.text for message in rig.provider.answered[-1].messages for call in message.of("call")}
     assert b'"custom_tool_call"' in agent.body() and f"await tools.apply_patch({patch})" in shown
-    assert rig.edits("compaction")[-1].change.modified == ("src/first.py",)
+    assert "exec on src/first.py" in rig.view
 
 
 async def test_the_compaction_that_codex_asks_of_the_provider_is_given_the_view(start):

@@ -19,6 +19,14 @@ def shown(rig, results):
     return [text in rig.view for text in results.values()]
 
 
+async def search(rig, agent, size):
+    """Take a step that touches no file, after which `auto` has no reason to wait."""
+    (call,) = (await rig.ask(agent, Say("Searching.", [("grep", {"pattern": prose(0)})]))).calls
+    found = prose(size)
+    agent.give(Result(call.call_id, found))
+    return {call.call_id: found}
+
+
 async def test_every_turn_prunes_what_the_model_has_answered(start, protocol):
     rig = await start(mode("every-turn"))
     agent = rig.agent(protocol)
@@ -77,12 +85,12 @@ async def test_auto_cuts_the_bill_moves_the_view_rarely_and_spares_what_is_recen
     for name in ("off", "auto"):
         rig = await start(mode(name))
         agent, results = rig.agent(protocol), {}
-        for _ in range(70):
-            results |= await rig.work(agent, 1)
-            assert all(shown(rig, results)[-8:-1])
+        for _ in range(45):
+            results |= await search(rig, agent, 9000)
+            assert all(text in rig.view for text in list(results.values())[-4:-1])
         bills[name] = rig.provider.totals.units
     moves = sum(not later.extends(earlier) for earlier, later in itertools.pairwise(rig.provider.answered))
-    assert moves == len(rig.edits()) <= 7 and rig.edits()[0].tokens_before > 16_000
+    assert moves == len(rig.edits()) <= 5 and rig.edits()[0].tokens_before > 16_000
     assert bills["auto"] < 0.8 * bills["off"]
 
 
@@ -101,11 +109,13 @@ async def test_auto_folds_at_once_when_the_cache_has_expired_anyway(start):
 @pytest.mark.parametrize(
     ("protocol", "model"),
     [(MESSAGES, "simulated"), (RESPONSES, "gpt-5.6"), (CHAT, "gpt-5.6")],
-    ids=lambda one: str(one)[-12:],
+    ids=["messages", "responses", "chat"],
 )
 async def test_each_fold_reads_the_record_before_it_from_the_cache(start, protocol, model):
     rig = await start()
-    await rig.work(rig.agent(protocol, model=model), 48, 12_000)
+    agent = rig.agent(protocol, model=model)
+    for _ in range(26):
+        await search(rig, agent, 20_000)
     cached = [reply.bills[0].usage.cached for reply in rig.tree().replies.values() if reply.why == "fold"]
     assert len(cached) > 2 and cached == sorted(set(cached))
 
