@@ -24,7 +24,7 @@ from proxy.simulation.cache import PromptCache, Rules
 from proxy.simulation.filler import SUMMARY_LINE as SUMMARY_LINE
 from proxy.simulation.filler import filler
 from proxy.simulation.memory import Memory, UnknownThread
-from proxy.simulation.quirks import REASONED, objections
+from proxy.simulation.quirks import REASONED, USUAL, objections
 from proxy.simulation.rules import Invalid, blocks, check
 
 
@@ -113,7 +113,7 @@ class Provider:
     advertised: bool = False  # whether /v1/models states the window
     on_overflow: Literal["error", "vague", "truncate", "accept"] = "error"
     alternating: bool = False
-    quirks: Collection[str] = ()  # names in quirks.QUIRKS; a request that breaks one counts as invalid
+    quirks: Collection[str] = USUAL  # names in quirks.QUIRKS; a request that breaks one counts as invalid
     rules: Sequence[Rule] = ()  # rules that the proxy cannot know of; their refusals are only counted
     report: Callable[[Seen, Usage], Usage] | None = None  # the usage to report, given the true one, which is billed
     memory: Memory | None = None  # with none, the ids in a request stand for nothing

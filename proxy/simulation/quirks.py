@@ -111,6 +111,9 @@ QUIRKS: dict[str, tuple[tuple[str, ...], Callable[[Json], Iterator[str]]]] = {
     "reasoning_content": (("chat",), _reasoning_comes_back),  # DeepSeek, Kimi
 }
 
+# The others would refuse what many clients send.
+USUAL = frozenset(QUIRKS.keys() - {"user_after_tool", "late_system", "reasoning_content"})
+
 
 def objections(names: Collection[str], protocol: str, body: bytes) -> Iterator[str]:
     rules = [rule for protocols, rule in (QUIRKS[name] for name in sorted(names)) if protocol in protocols]
