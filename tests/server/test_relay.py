@@ -188,10 +188,10 @@ async def test_an_upload_that_gets_nowhere_is_given_up_on(before, rest, monkeypa
 
 
 async def test_a_bug_of_the_proxys_leaves_the_request_to_the_provider(start, protocol, stream, logged, monkeypatch):
-    async def buggy(scene):
-        raise KeyError(scene.path.history.at(0).words)
+    async def buggy(editor):
+        raise KeyError(editor.situation.history.at(0).words)
 
-    monkeypatch.setattr("proxy.exchange.planning.prepare", buggy)
+    monkeypatch.setattr("proxy.exchange.editor.Editor.prepare", buggy)
     rig = await start()
     sent = (agent := rig.agent(protocol, stream)).body()
     assert (await agent.ask()).text == "Done." and rig.provider.answered[-1].body == sent
