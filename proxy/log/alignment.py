@@ -6,12 +6,12 @@ keep their logged ids and depths. Any other difference may be a fork or another 
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import compress, islice, repeat, takewhile
 
 from msgspec import Struct
 
 from proxy.log.history import Alignment, Changes, History, continued, digest, lead_of
-from proxy.log.rewording import is_elided, is_redated, is_refilled, is_trimmed, is_trimmed_and_redated
+from proxy.log.rewording import common_start, is_elided, is_redated, is_refilled, is_trimmed, is_trimmed_and_redated
 from proxy.protocols.message import Message
 
 _OPENING = 8  # messages that a sliding history may keep in place: the task, a few examples
@@ -106,14 +106,20 @@ def _is_witnessed(messages: Sequence[Message]) -> bool:
     return len(weights) >= _WITNESSES and sum(weights.values()) >= _WITNESSES_WEIGHT
 
 
+def _named(messages: Sequence[Message]) -> tuple[list[int], list[str]]:
+    """Return the indexes of the messages that are no asides, and their normal forms."""
+    normals = [message.normal for message in messages]
+    return list(compress(range(len(normals)), normals)), list(filter(None, normals))
+
+
 class _Pairing:
     """Pairs the messages before an answer with those of the request that got it, from the last to the first."""
 
     def __init__(self, old: History, messages: list[Message], answer: range, *, sure: bool) -> None:
         self._old, self._messages, self._answer, self._sure = old, messages, answer, sure
         # The indexes that are still to be paired. Asides have no part in it.
-        self._olds = [at for at, message in enumerate(old.messages) if message.normal]
-        self._news = [at for at, message in enumerate(messages[: answer.start]) if message.normal]
+        self._olds, self._old_normals = _named(old.messages)
+        self._news, self._new_normals = _named(messages[: answer.start])
         self._paired: dict[int, int] = {}  # a depth, by the index of a new message
         self.dropped: list[int] = []  # depths
         self.restated: list[int] = []  # likewise
@@ -146,13 +152,14 @@ class _Pairing:
                 self.dropped.append(self._old.depths[olds.pop()])
 
     def _pair_middle(self) -> None:
-        old, depths, messages = self._old.messages, self._old.depths, self._messages
-        olds, news, paired = self._olds, self._news, self._paired
+        """Nearly all of it is as it was, so it is paired in runs."""
+        olds, news = self._olds, self._news
         while olds and news:
-            new = messages[news[-1]]
-            if new.normal == old[olds[-1]].normal:
-                paired[news.pop()] = depths[olds.pop()]
-            elif self._may_revise(olds[-1], new, in_tail=False):
+            if same := common_start(self._old_normals[: len(olds)][::-1], self._new_normals[: len(news)][::-1]):
+                depths = map(self._old.depths.__getitem__, reversed(olds[-same:]))
+                self._paired.update(zip(reversed(news[-same:]), depths, strict=True))
+                del olds[-same:], news[-same:]
+            elif self._may_revise(olds[-1], self._messages[news[-1]], in_tail=False):
                 self._revise(olds.pop(), news.pop())
             else:
                 return
@@ -202,15 +209,16 @@ class _Pairing:
 
     def depths(self) -> list[int]:
         """Return the depth of each message before the answer. An aside has that of the message after it."""
-        depths = [self._paired.get(at, _UNPAIRED) for at in range(self._answer.start)]
-        following = len(self._old.ids)
-        if len(self._paired) < len(depths):
-            for at in reversed(range(len(depths))):
-                following = depths[at] = following if depths[at] == _UNPAIRED else depths[at]
-        lead = lead_of(self._messages)
-        return [0] * lead + depths[lead:]
+        lead, end = lead_of(self._messages), self._answer.start
+        depths = [0] * lead + list(map(self._paired.get, range(lead, end), repeat(_UNPAIRED))) + [len(self._old.ids)]
+        if lead + len(self._paired) < end:
+            for at in reversed(range(lead, end)):
+                if depths[at] == _UNPAIRED:
+                    depths[at] = depths[at + 1]
+        return depths[:end]
 
     def repeated(self) -> int:
         """Return the weight of the messages before the first difference."""
-        first = min([*self.dropped, *self.revised], default=len(self._old.ids))
-        return sum([message.weight for message in self._old.messages[: self._old.start(first)]])
+        old = self._old
+        first = old.start(min([*self.dropped, *self.revised], default=len(old.ids)))
+        return sum([message.weight for message in old.messages[:first]])

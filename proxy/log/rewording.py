@@ -1,8 +1,7 @@
 """The ways in which a client sends a message again in other words, and still means the same message."""
 
 import re
-from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import AnyStr
 
 from proxy.protocols.message import Message, without_reminders
@@ -70,8 +69,8 @@ def is_elided(old: Message, new: Message) -> bool:
 
 def common_ends(one: AnyStr, other: AnyStr) -> tuple[int, int]:
     """Return the lengths of the start and of the end that two texts share."""
-    start = _common_start(one, other)
-    return start, _common_start(one[start:][::-1], other[start:][::-1])
+    start = common_start(one, other)
+    return start, common_start(one[start:][::-1], other[start:][::-1])
 
 
 def _is_same_step(old: Message, new: Message) -> bool:
@@ -99,9 +98,16 @@ def _undated(text: str) -> str:
     return CLOCK.sub("\0", text)
 
 
-def _common_start(one: AnyStr, other: AnyStr) -> int:
-    lengths = range(1, min(len(one), len(other)) + 1)
-    return bisect_left(lengths, True, key=lambda length: one[:length] != other[:length])
+def common_start(one: Sequence[object], other: Sequence[object]) -> int:
+    """Return how many items open both. It compares slices, which is far quicker than a loop."""
+    low, high = 0, min(len(one), len(other))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if one[low:middle] == other[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
 
 
 def _differing_lines(one: str, other: str) -> tuple[str, str]:

@@ -17,6 +17,7 @@ PARTS = {
         clients.habits,
         clients.system_clock,
         clients.classifier,
+        clients.long_path,
         remote.remote,
         footprint.start,
         footprint.store,

@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import text_part
+from proxy.protocols.message import Result, call_part, text_part
 from tests.benchmarks.bench import grow, running, source, timed
 from tests.journal import habits as kinds
 
@@ -93,3 +93,16 @@ async def classifier():
                 await timed(agent)
             if done in (400, 6000):
                 print(f"at {done}: {(process.cpu - before) / 200 * 1e3:.2f} ms")
+
+
+async def long_path():
+    """The log's size against its content, on one path of 10,000 tool steps of 1.9 KB in a window of 200,000 tokens."""
+    async with running("proxy") as process:
+        process.upstream.window, agent = 200_000, process.agent(CHAT)
+        for number in range(1, 10_001):
+            process.upstream.answer = [call_part(0, f"call_{number:024}", "read", {"path": f"part_{number}.py"})]
+            (call,) = (await agent.ask()).calls
+            agent.give(Result(call.call_id, source(1500)))
+            if number % 2500 == 0:
+                content, stored = sum(len(message.raw) for message in agent.history), stored_bytes(process)
+                print(f"at {number}: {stored / 1e6:.1f} MB for {content / 1e6:.1f} MB, x{stored / content:.2f}")
