@@ -109,18 +109,11 @@ def _edits(page: Page, report: Json) -> None:
 def _asked(page: Page, report: Json, limit: int) -> None:
     if asked := report["directives"][-limit:]:
         page.heading("Asked for")
-        page.table(
-            [""] * 4,
-            [
-                [
-                    tables.ago(one["time"]),
-                    (one["state"], _STATE_STYLES.get(one["state"], "dim")),
-                    f"{one['what']} {one['focus']}",
-                    one["outcome"],
-                ]
-                for one in asked
-            ],
-        )
+        for one in asked:  # not in a table, which would cut off why a summary failed
+            state = (one["state"], _STATE_STYLES.get(one["state"], "dim"))
+            what = terminal.one_line(f"{one['what']} {one['focus']}")
+            outcome = terminal.one_line(one["outcome"], _LONGEST_ERROR)
+            page.line(f"{tables.ago(one['time'])}  ", state, f"  {what}: {outcome}")
     if labels := report["labels"]:
         page.heading("Labels")
         page.table(["", ""], [[f"m{one['depth']}", one["label"]] for one in labels])

@@ -7,7 +7,7 @@ from proxy.protocols import PROTOCOLS
 from proxy.protocols.wire import loads
 from proxy.simulation.provider import Fail, Say
 from tests.reports.large import write_conversation
-from tests.reports.operating import Api
+from tests.reports.operating import Api, tailfold
 from tests.rig import RULE, Rig
 
 CHAT = PROTOCOLS["chat"]
@@ -162,6 +162,7 @@ async def test_a_compaction_without_its_summary_says_so_also_when_an_older_one_s
     first, second = (await api.get(api.latest))["directives"]
     assert (first["state"], first["request"], second["state"]) == ("done", 9, "no summary")
     assert "400" in second["outcome"]
+    assert second["outcome"] in tailfold(rig.folder, "show", api.latest.rpartition("/")[2])
 
 
 async def test_a_report_lists_as_much_as_is_asked_for_and_counts_the_rest(start):
