@@ -142,6 +142,8 @@ def _view(page: Page, view: Json) -> None:
     if view["cut"]:
         spans = ", ".join(f"m{one['first']} to m{one['last']} ({one['kind']})" for one in view["blocks"])
         page.line(f"The record stands for {spans}. --message m0 shows it.")
+    if view["kept"]:
+        page.line(f"Of these, {', '.join(f'm{depth}' for depth in view['kept'])} are kept in view as well.")
     if view["start"] > view["cut"]:
         page.line((f"m{view['cut']} to m{view['start'] - 1} come before these; --limit 0 lists them.", "dim"))
     rows: list[list[Cell]] = []

@@ -112,6 +112,7 @@ def sides(tree: Skeleton, at: Moment, limit: int, start: int | None, clipping: C
         "setup": [shown(message, most("setup")) for message in _setup(tree, at)],
         "summary": [shown(item.message, None) for item in summary if item.message.raw],
         "blocks": blocks(view),
+        "kept": view.layout.blocks[-1].kept if cut else [],
         "rows": [
             _row(tree, view, depth, most(depth, depth))
             | {"label": named.get(ids[depth]), "fork": fork_at(tree, ids[depth])}

@@ -4,10 +4,12 @@ import re
 
 from proxy.context.logged import view_at
 from proxy.protocols import PROTOCOLS
+from proxy.protocols.message import Result
 from proxy.reports.skeleton import Skeleton
+from proxy.simulation.provider import Say
 from tests.journal import habits
 from tests.reports.operating import Api, refuse_records, tailfold
-from tests.rig import RULE
+from tests.rig import RULE, prose
 
 CHAT = PROTOCOLS["chat"]
 
@@ -33,6 +35,21 @@ async def test_a_folded_message_sits_beside_what_the_record_says_of_it(start, pr
     own = api.latest.rpartition("/")[2]
     assert f"m0 to m{cuts[0] - 1} (fold), m{cuts[0]} to" in tailfold(rig.folder, "show", own)
     assert text_of(result["view"]) in tailfold(rig.folder, "show", own, "--message", f"m{result['depth']}")
+
+
+async def test_a_write_that_is_kept_through_a_fold_is_shown_as_seen(start, protocol):
+    rig = await start()
+    agent, api, content = rig.agent(protocol), Api(rig), prose(7000)
+    (call,) = (await rig.ask(agent, Say(calls=[("write", {"path": "new.py", "content": content})]))).calls
+    agent.give(Result(call.call_id, "Written."))
+    await rig.work(agent, 14, 12_000)
+    rig.skew += 7200  # the cache has expired, so a fold is due
+    await agent.ask()
+    sides = await api.get(f"{api.latest}/sides", start=0, limit=4, clip=0)
+    assert (sides["kept"], [row["state"] for row in sides["rows"]]) == ([1, 2], ["folded", "kept", "kept", "folded"])
+    assert text_of(sides["rows"][1]["log"]) in text_of(sides["rows"][1]["view"])
+    assert text_of(sides["rows"][1]["log"]) in rig.view
+    assert "m1, m2 are kept" in tailfold(rig.folder, "show", api.latest.rpartition("/")[2])
 
 
 async def test_edits_that_were_taken_back_are_shown_so_and_only_from_then_on(start, protocol):

@@ -97,7 +97,12 @@ export function sides(app, id) {
         "div.cell.absent",
         {},
         el("p", {}, `A record stands for ${counted(cut, "message")}. The log has them all.`),
-        el("div.blocks", {}, blocks.map(block)),
+        el(
+          "div.blocks",
+          {},
+          blocks.map(block),
+          view.kept.map((depth) => block({ kind: "kept", first: depth, last: depth })),
+        ),
         button(label, turnTo(to), { "data-key": "originals" }),
       ),
       cell("summary", opened.has("summary") ? view.summary : opening, { label: "Show the whole record", always: true }),
