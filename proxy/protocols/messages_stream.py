@@ -2,10 +2,14 @@
 
 from proxy.protocols.sse import frame
 from proxy.protocols.stream import Step, Stream
-from proxy.protocols.wire import Json, json_object
+from proxy.protocols.wire import Json, count, json_object
+
+_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class MessagesStream(Stream):
+    _told: Json | None = None  # the usage in the one `message_start` that the client gets
+
     def begin(self) -> None:
         super().begin()
         self._message: Json = {}
@@ -56,7 +60,10 @@ class MessagesStream(Stream):
     def adapt(self, data: Json) -> Json | None:
         if data.get("type") == "message_start":
             self._id = self._id or data["message"].get("id")
-            return None if self.rounds else data
+            if self.rounds:
+                return None
+            self._told = data["message"].get("usage")
+            return data
         if "index" not in data:
             return data
         block = data.get("content_block")
@@ -71,7 +78,8 @@ class MessagesStream(Stream):
         if data.get("type") not in ("message_delta", "message_stop"):
             return data
         if merged and data["type"] == "message_delta":
-            return {**data, "delta": {**data["delta"], "stop_reason": merged["stop_reason"]}, "usage": merged["usage"]}
+            usage = _overriding(self._told or {}, merged["usage"]) if merged["usage"] else None
+            return {**data, "delta": {**data["delta"], "stop_reason": merged["stop_reason"]}, "usage": usage}
         return data if merged else None
 
     def keepalive(self, *, needs_events: bool) -> bytes:
@@ -79,3 +87,15 @@ class MessagesStream(Stream):
 
     def failure(self, error: Json) -> Json:
         return {**error, "type": "error"}
+
+
+def _overriding(told: Json, usage: Json) -> Json:
+    """Claude Code reads a count of 0 as "unchanged", and would add the first round's to the last round's input.
+
+    So a count that has fallen to 0 borrows one token from the largest, which keeps the sum exact for every client.
+    """
+    fallen = [key for key in _INPUTS if count(told.get(key)) and not count(usage.get(key))]
+    largest = max(_INPUTS, key=lambda key: count(usage.get(key)))
+    if not fallen or count(usage.get(largest)) <= len(fallen):
+        return usage
+    return {**usage, **dict.fromkeys(fallen, 1), largest: usage[largest] - len(fallen)}
