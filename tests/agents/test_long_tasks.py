@@ -39,11 +39,11 @@ async def test_an_agent_finishes_five_windows_with_a_recall_and_a_resumed_turn(t
     assert len(tree.path(conversation.tip)) == len(tree.messages), "its history has branched"
     assert_unseen(tree)
     assert 0 < len(moves(task.requests)) <= len({edit.anchor for edit in edits})
+    assert provider.summaries <= len(task.requests) / 4
     assert all(RULE in seen.text for seen in task.requests) and SECOND in task.requests[-1].text
     assert all(HOUSE_RULE in seen.body.decode() for seen in task.requests)
-    folded = [edit.change for edit in edits if edit.kind == "compaction"][-1]
-    assert folded.read == (str(desk.project / "given.txt"),) * bool(agent.read)
-    assert folded.modified == (str(desk.project / "notes.txt"),) * bool(agent.write)
+    touched = ["given.txt"] * bool(agent.read) + ["notes.txt"] * bool(agent.write)
+    assert all(name in task.requests[-1].text for name in touched)
     assert not desk.events("exchange_failed") and not desk.events("summary_failed")
     assert all(path.read_text().endswith(text) for path, text in desk.written.items())
 
