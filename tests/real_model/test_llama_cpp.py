@@ -15,8 +15,8 @@ NO_RESERVE = {"compaction": {"reserve_tokens": 0}}
 
 
 def letters(count):
-    """Flags that give the thin model's nonsense an end."""
-    return "--grammar", f"root ::= [a-z] [a-z ]{{{count - 1}}}"
+    """Flags that give the thin model's nonsense an end, and the headings that let it pass for a summary."""
+    return "--grammar", rf'root ::= "## Goal\n" [a-z]{{4}} "\n## Next Steps\n" [a-z] [a-z ]{{{count - 5}}}'
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ async def test_an_sdk_holds_a_conversation_of_five_windows(connect, server, prot
     await hold_five_windows(chain, server)
     assert {one.status for one in chain.tap.passed} == {200}
     assert chain.tap.summaries
-    assert WEIGHTS != "thin" or all(edit.change.summary for edit in chain.edits())
+    assert WEIGHTS != "thin" or all(edit.change.summary for edit in chain.edits() if edit.kind == "compaction")
 
 
 async def test_a_hidden_window_is_learned_from_one_real_overflow(connect, server, protocol):
@@ -76,9 +76,10 @@ async def test_the_whole_model_answers_from_a_compacted_history(connect, tmp_pat
     assert {one.status for one in chain.tap.passed} == {200}
 
 
-async def test_the_server_accepts_stubs_and_served_tools(connect, server, protocol):
+@pytest.mark.parametrize(("mode", "kind"), [("auto", "fold"), ("every-turn", "prune")])
+async def test_the_server_accepts_folds_stubs_and_served_tools(connect, server, protocol, mode, kind):
     """The model is too small to call a tool, so the calls are written into the history."""
-    chain = await connect(server, protocol.name, True)
+    chain = await connect(server, protocol.name, True, pruning={"mode": mode})
     agent = Agent(chain.http, chain.service.url, protocol, MODEL, tools=[READ], fields=protocol.with_limit({}, 4))
     agent.say(INSTRUCTION)
     for number in range(22):
@@ -87,7 +88,7 @@ async def test_the_server_accepts_stubs_and_served_tools(connect, server, protoc
         call = call_part(0, f"call_{number}", "read", {"path": f"reports/{number}.txt"})
         agent.history[asked:] = protocol.reply(protocol.compose(MODEL, [call], Usage(1), "calls", str(number))).messages
         agent.give(Result(call.call_id, report(number, 30)))
-    assert {edit.kind for edit in chain.edits()} == {"prune", "compaction"}
+    assert {edit.kind for edit in chain.edits()} >= {kind, "compaction"}
     assert "context_tree_query" in chain.tap.asked[-1].body
     assert INSTRUCTION in chain.tap.asked[-1].body
     assert {one.status for one in chain.tap.passed} == {200}
