@@ -124,3 +124,4 @@ class Trial(Struct, frozen=True):
     own_bytes: bool = False
     drops_guess: bool = False
     counts_only: bool = False
+    hidden: tuple[Message, ...] | None = None  # in place of this exchange's hidden rounds

@@ -5,7 +5,7 @@ from msgspec import Struct
 from proxy.context import marks
 from proxy.context.actions import Summarize
 from proxy.context.digest import hides_summary
-from proxy.context.outgoing import Changes, fields_for, messages_for
+from proxy.context.outgoing import Changes, fields_for, may_ask_for_usage, messages_for
 from proxy.context.prompt import prompt, tagged
 from proxy.context.situation import Situation
 from proxy.context.transcript import instructions
@@ -16,7 +16,8 @@ from proxy.protocols.request import body_of, frame_of
 
 _SMALL_SPACE = 24_000  # tokens; with less, the output limit is just the summary's size
 _LEAST_LIMIT, _USUAL_LIMIT, _ROOM_TO_THINK = 16, 4096, 16_000  # tokens
-_USABLE_WINDOW = 0.98
+_OUTPUT_SHARE = 4  # the reply takes at most one in so many of the free tokens
+_USABLE_WINDOW = 0.98  # the rest allows for the estimate's error
 _TEMPLATE_TOKENS = 64
 
 
@@ -44,7 +45,7 @@ def in_place(situation: Situation, wanted: Summarize) -> InPlace | None:
     least_depth = max(wanted.cut.depth, view.layout.cut)
     for depth in (wanted.cached_depth, least_depth):
         size = situation.scale.size(situation.setup_weight + view.weight_before(view.index(depth)) + len(question))
-        if depth >= least_depth and size + reply <= room.window * _USABLE_WINDOW:
+        if depth >= least_depth and size + reply <= room.window * _USABLE_WINDOW and _may_ask_at(situation, depth):
             return InPlace(depth, question, limit, size)
     return None
 
@@ -58,8 +59,14 @@ def in_place_messages(situation: Situation, asked: InPlace) -> list[Message]:
 def in_place_body(situation: Situation, asked: InPlace) -> bytes:
     protocol = situation.protocol
     fields = fields_for(situation, Changes(situation.served, asked.limit))
-    fields = protocol.for_summary(fields, usage=not situation.known.refuses_usage_option)
+    fields = protocol.for_summary(fields, usage=may_ask_for_usage(situation))
     return body_of(frame_of(protocol, fields), in_place_messages(situation, asked))
+
+
+def _may_ask_at(situation: Situation, depth: int) -> bool:
+    if situation.protocol.takes_user_after_result(situation.model):
+        return True
+    return all(message.role != "tool" for message in situation.view.messages(depth)[-1:])
 
 
 def _output_limit(envelope: Envelope, wanted: Summarize) -> int:
@@ -69,4 +76,6 @@ def _output_limit(envelope: Envelope, wanted: Summarize) -> int:
         return max(_LEAST_LIMIT, room.summary)
     if not envelope.limit:
         return 0
-    return min(max(envelope.limit, _USUAL_LIMIT), envelope.thinking_budget + _ROOM_TO_THINK, room.space // 4)
+    return min(
+        max(envelope.limit, _USUAL_LIMIT), envelope.thinking_budget + _ROOM_TO_THINK, room.space // _OUTPUT_SHARE
+    )

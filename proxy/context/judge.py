@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from proxy.context import signs, trials
 from proxy.context.actions import Need
 from proxy.context.lessons import Lesson, Overflowed, Stated, TrialFailed, TrialPassed, Upheld
-from proxy.context.outgoing import MOST_HIDDEN_ROUNDS
+from proxy.context.outgoing import MOST_HIDDEN_ROUNDS, intercepted
 from proxy.context.progress import learned
 from proxy.context.readings import read_length_stop, read_usage
 from proxy.context.refusals import VAGUE, judge_refusal, may_retry, overflow_need, refusal_in
@@ -23,22 +23,26 @@ from proxy.context.verdicts import (
     Try,
     Verdict,
 )
+from proxy.protocols.message import Reply
 
 Judgement = tuple[Verdict, list[Lesson]]
 DELIVER = Deliver()
 _LENGTH = "length stop"
 _SEND = Retry("")  # the real request, after a count or a test that was no fault of its own
 _TOO_LARGE = ("overflow", "output_budget", "payload")
+_CURED_BY_EDITS = (*_TOO_LARGE, "signature", "attachment")  # in a history that the provider has only seen edited
 
 
 def judge(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
     if situation.passive:
         return DELIVER, []
-    if situation.trial and situation.trial.name == trials.GUESS_TEST:
+    if situation.trial is None:
+        return _judge(situation, outcome, tried)
+    if situation.trial.name == trials.GUESS_TEST:
         return _judge_guess_test(situation, outcome, tried)
-    if situation.trial:
-        return _judge_net_trial(situation, outcome, tried)
-    return _judge(situation, outcome, tried)
+    if isinstance(outcome, Answered):
+        return _judge_answer_in_net(situation, outcome, tried)
+    return _judge_refusal_in_net(situation, outcome, tried)
 
 
 def wants_count(situation: Situation, outcome: Answered) -> bool:
@@ -70,37 +74,48 @@ def _judge(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
         return _after_misreading(_taught(situation, lessons), overflow, tried), lessons
     if outcome.stage != "whole":
         return _SEND if outcome.stage == "count" else DELIVER, lessons
-    if situation.served and (calls := [call for call in reply.calls if call.name in situation.served]):
-        rounds_left = tried.served_rounds < MOST_HIDDEN_ROUNDS
-        answered = situation.envelope.formatted and bool(reply.text)  # a second value would spoil the first
-        again = rounds_left and reply.stop != "length" and not answered and not reply.awaits(situation.served)
-        return Serve(calls, again), lessons
+    if serve := _served(situation, reply, tried):
+        return serve, lessons
     if not overflow and signs.reply_hit_window(situation, reply):
         lessons += read_length_stop(situation, reply)
         return _after_length_stop(_taught(situation, lessons), outcome, tried), lessons
     return DELIVER, lessons
 
 
-def _judge_net_trial(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
-    trial, before = situation.trial, situation.before_trial
-    assert trial and before
-    if isinstance(outcome, Answered):
-        verdict, lessons = _judge(situation, outcome, tried)
-        if not _overflow_in(lessons) or outcome.sent_on or trial.fallback != "no edits":
-            undecided = outcome.stage == "head" and verdict is DELIVER
-            return verdict, lessons if undecided else [TrialPassed(), *lessons]
-        return _SEND, [TrialFailed()]  # the whole history is too large; the request fails again, and the net goes on
-    cause = refusal_in(situation, outcome).cause
-    whole = trial.fallback == "no edits"
+def _served(situation: Situation, reply: Reply, tried: Tried) -> Serve | None:
+    ours = intercepted(situation)
+    calls = [call for call in reply.calls if call.name in ours] if ours else []
+    if not calls:
+        return None
+    rounds_left = tried.served_rounds < MOST_HIDDEN_ROUNDS
+    answered = situation.envelope.formatted and bool(reply.text)  # a second value would spoil the first
+    return Serve(calls, again=rounds_left and reply.stop != "length" and not answered and not reply.awaits(ours))
+
+
+def _judge_answer_in_net(situation: Situation, outcome: Answered, tried: Tried) -> Judgement:
+    verdict, lessons = _judge(situation, outcome, tried)
+    if _sends_whole_history(situation) and _overflow_in(lessons) and not outcome.sent_on:
+        return _SEND, [TrialFailed()]  # it is too large; the request fails again, and the net goes on
+    undecided = outcome.stage == "head" and verdict is DELIVER
+    return verdict, lessons if undecided else [TrialPassed(), *lessons]
+
+
+def _judge_refusal_in_net(situation: Situation, failed: Failed, tried: Tried) -> Judgement:
+    assert situation.before_trial
+    cause, whole = refusal_in(situation, failed).cause, _sends_whole_history(situation)
     if cause in _TOO_LARGE and not whole:  # the unexplained error has gone
-        verdict, lessons = judge_refusal(situation, outcome, tried)
+        verdict, lessons = judge_refusal(situation, failed, tried)
         return verdict, [TrialPassed(), *lessons]
-    # If the client's own history is refused for anything but its size or its signatures, the fault is the client's.
-    goes_on = cause in (*_TOO_LARGE, "signature") if whole else cause != "other"
-    following = trials.next_in_net(before, outcome, cause, tried.remedies) if goes_on and not outcome.sent_on else None
-    if following is None and whole and cause in _TOO_LARGE:  # its error is not the one to tell the client
-        return _SEND, [TrialFailed()]
-    return Try(following) if following else DELIVER, [TrialFailed()]
+    clients_fault = whole and cause not in _CURED_BY_EDITS
+    if failed.sent_on or clients_fault or cause == "other":
+        return DELIVER, [TrialFailed()]
+    if following := trials.next_in_net(situation.before_trial, cause, tried.remedies):
+        return Try(following), [TrialFailed()]
+    return _SEND if whole else DELIVER, [TrialFailed()]  # what an edit has cured is not the error to tell the client
+
+
+def _sends_whole_history(situation: Situation) -> bool:
+    return situation.trial is not None and situation.trial.fallback == "no edits"
 
 
 def _judge_guess_test(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
@@ -109,15 +124,17 @@ def _judge_guess_test(situation: Situation, outcome: Outcome, tried: Tried) -> J
     guess = before.beliefs.guess
     if isinstance(outcome, Failed):
         _, lessons = judge_refusal(situation, outcome, tried)
-        kept: list[Lesson] = [one for one in lessons if isinstance(one, Stated)]
-        upheld = Upheld(guess, confirms=bool(_overflow_in(lessons)))
-        return DELIVER if outcome.sent_on else _SEND, [TrialFailed(), upheld, *kept]
+        stated: list[Lesson] = [one for one in lessons if isinstance(one, Stated)]
+        upheld = Upheld(guess, confirms=refusal_in(situation, outcome).cause == "overflow")
+        return DELIVER if outcome.sent_on else _SEND, [TrialFailed(), upheld, *stated]
     verdict, lessons = _judge(situation, outcome, tried)
-    truncated = guess.truncates and not signs.read_more_than(outcome.reply, guess.tokens)
+    truncated = outcome.stage == "count" and not signs.read_more_than(outcome.reply, guess.tokens)
     blank = outcome.stage == "whole" and signs.is_blank(outcome.reply)
-    if not outcome.sent_on and (truncated or blank or _overflow_in(lessons)):
-        return _SEND, [TrialFailed(), Upheld(guess, confirms=True)]
-    return verdict, lessons if outcome.stage == "head" else [TrialPassed(), *lessons]
+    if not (truncated or blank or _overflow_in(lessons)):
+        return verdict, lessons if outcome.stage == "head" else [TrialPassed(), *lessons]
+    if outcome.sent_on:  # the client has an answer to the larger view, so that view is logged; the guess holds
+        return verdict, [TrialPassed(), Upheld(guess, confirms=True), *lessons]
+    return _SEND, [TrialFailed(), Upheld(guess, confirms=not truncated or bool(outcome.reply.usage.input))]
 
 
 def _overflow_in(lessons: list[Lesson]) -> Overflowed | None:
@@ -136,7 +153,7 @@ def _after_misreading(situation: Situation, overflow: Overflowed, tried: Tried) 
     if window is None or not may_retry(situation, tried):
         return otherwise
     guess = situation.beliefs.guess
-    tokens = min(window.tokens, guess.tokens) if guess else window.tokens
+    tokens = min(window.tokens, guess.tokens) if guess and guess.tokens else window.tokens
     remedy = VAGUE if overflow.sign == "blank" else "truncation"
     return Retry(remedy, overflow_need(situation, tokens, "truncation"), otherwise=otherwise)
 

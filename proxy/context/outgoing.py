@@ -3,10 +3,12 @@
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.context import marks
 from proxy.context.served import declarations, tools_holder
 from proxy.context.situation import Situation
+from proxy.log.edits import Undo
 from proxy.protocols.message import Message
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.request import body_of, frame_of
@@ -33,21 +35,41 @@ NO_CHANGES = Changes()
 
 
 def changes_for(situation: Situation, served_rounds: int) -> Changes:
-    if not situation.edits_allowed or _as_it_came(situation):
+    untouched = not (situation.view.layout.edits or situation.served or situation.output_refused)
+    if untouched or not situation.edits_allowed or _as_it_came(situation):
         return NO_CHANGES
-    fields = situation.envelope.fields
-    may_ask = not situation.known.refuses_usage_option and not situation.beliefs.fallback
-    usage = situation.view.layout.shrunk and may_ask and situation.protocol.with_usage(fields) is not fields
-    tools, last_round = situation.served, served_rounds >= MOST_HIDDEN_ROUNDS
+    tools, usage = situation.served, adds_usage_option(situation)
+    last_round = bool(tools) and served_rounds >= MOST_HIDDEN_ROUNDS
     if last_round and situation.envelope.calls == "required":  # the client needs a call, so it has to be one of its own
         tools, last_round = (), False
     return Changes(tools, lowered_limit(situation), usage, last_round, setup_marker=marks.setup_marker(situation))
 
 
+def lacks_usage(situation: Situation) -> bool:
+    """Return whether the client asks for a stream that will not say how much was read."""
+    fields = situation.envelope.fields
+    return situation.protocol.with_usage(fields) is not fields
+
+
+def may_ask_for_usage(situation: Situation) -> bool:
+    return not situation.known.refuses_usage_option and not situation.beliefs.fallback
+
+
+def adds_usage_option(situation: Situation) -> bool:
+    return situation.view.layout.shrunk and may_ask_for_usage(situation) and lacks_usage(situation)
+
+
+def intercepted(situation: Situation) -> tuple[str, ...]:
+    """Return the tools whose calls the proxy answers. A model may go on calling one that is no longer declared."""
+    if situation.beliefs.fallback != "no additions":
+        return situation.served
+    return replace(situation, beliefs=replace(situation.beliefs, fallback="")).served
+
+
 def lowered_limit(situation: Situation) -> int:
     """Return the output limit that still fits the window, or 0 to leave the client's own."""
     window = situation.window
-    if not (situation.output_refused or situation.view.layout.shrunk) or not (window and window.holds_output):
+    if window is None or not (situation.output_refused or (situation.view.layout.shrunk and window.holds_output)):
         return 0
     left = output_room(situation, window.tokens)
     return left if _LEAST_OUTPUT <= left < situation.envelope.limit else 0
@@ -59,8 +81,8 @@ def output_room(situation: Situation, window: int) -> int:
 
 def body_for(situation: Situation, changes: Changes) -> bytes | None:
     """Return the body to send, or None when it is the client's own."""
-    view, envelope = situation.view, situation.envelope
-    differs = view.layout.edits or situation.hidden or changes != NO_CHANGES
+    envelope = situation.envelope
+    differs = _is_edited(situation) or situation.hidden or changes != NO_CHANGES
     if not differs or not situation.edits_allowed or _as_it_came(situation):
         return None
     marked = marks.marked_view(situation)
@@ -93,6 +115,15 @@ def messages_for(situation: Situation, messages: list[Message], tools: tuple[str
     if holder is None:
         return messages
     return [*messages[:holder], _extended(situation.protocol, messages[holder], tools), *messages[holder + 1 :]]
+
+
+def _is_edited(situation: Situation) -> bool:
+    """Once the safety net has undone every edit, the provider gets the very bytes that it has proved to take."""
+    layout = situation.view.layout
+    if situation.beliefs.fallback != "no edits":
+        return bool(layout.edits)
+    standing = (one for one in layout.edits if one.id not in layout.undone and not isinstance(one.change, Undo))
+    return bool(layout.thinking_from) or any(standing)
 
 
 def _as_it_came(situation: Situation) -> bool:

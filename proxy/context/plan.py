@@ -61,7 +61,15 @@ def _add_branch_summary(situation: Situation) -> Action | None:
 
 def _has_summary_to_use(situation: Situation) -> bool:
     draft = situation.drafts.compaction
-    return draft is not None and compaction.may_use(situation, draft)
+    return draft is not None and compaction.may_use(situation, draft) and not _stays_whole(situation)
+
+
+def _stays_whole(situation: Situation) -> bool:
+    """Where the provider has refused our edits, another is risked only once the history no longer fits."""
+    layout = situation.view.layout
+    if situation.beliefs.fallback != "no edits" or layout.blocks or layout.stubs:
+        return False
+    return situation.size <= situation.room.window
 
 
 def _use_summary(situation: Situation) -> Action | None:
@@ -74,6 +82,8 @@ def _use_summary(situation: Situation) -> Action | None:
 
 
 def _need_of(situation: Situation) -> Need | None:
+    if situation.need is None and (situation.is_small or _stays_whole(situation)):
+        return None
     need = situation.need or _IN_RESERVE
     if need.urgency != "in reserve":
         return need

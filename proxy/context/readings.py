@@ -13,6 +13,7 @@ from proxy.protocols.message import Reply
 
 _BEYOND_SETUP = 1.2  # a length stop says nothing of a window unless it is this far past the system prompt and the tools
 _NEAR_ADVERTISED = 1.5  # a truncated request shows that a smaller advertised window is real, if it is within this
+_SMALLEST_READ = SMALLEST_REAL - 128  # tokens; a server cuts a little short of its window
 _BELOW_FAILED = 0.9  # of a request that was truncated or got no reply: the most that its window is taken to be
 
 
@@ -53,7 +54,7 @@ def _counted_over_window(situation: Situation, outcome: Answered) -> list[Lesson
         return []
     if situation.envelope.elastic or not signs.counts_the_request(situation, outcome.reply):
         return []
-    return [] if signs.jumped(situation, reported) else [Counted(reported), Overflowed("usage", reported)]
+    return [] if signs.overcounts(situation, reported) else [Counted(reported), Overflowed("usage", reported)]
 
 
 def _no_room_to_begin(situation: Situation, outcome: Answered) -> list[Lesson]:
@@ -62,10 +63,10 @@ def _no_room_to_begin(situation: Situation, outcome: Answered) -> list[Lesson]:
     reported = reply.usage.input
     if outcome.stage == "count" or not signs.prompt_filled_window(situation, reply):
         return []
-    found = [Counted(max(situation.size, int(reported * ASSUMED_EXCESS))), Overflowed("length", reported)]
+    counted, overflowed = Counted(max(situation.size, int(reported * ASSUMED_EXCESS))), Overflowed("length", reported)
     if window and window.stated:
-        return found
-    return [found[0], Guessed(reported), found[1]] if reported >= SMALLEST_REAL else []
+        return [counted, overflowed]
+    return [counted, Guessed(reported), overflowed] if reported >= SMALLEST_REAL else []
 
 
 def _read_too_little(situation: Situation, outcome: Answered) -> list[Lesson]:
@@ -84,8 +85,10 @@ def _read_too_little(situation: Situation, outcome: Answered) -> list[Lesson]:
         stopped_at_window = reply.stop == "length" and reply.usage.output < situation.envelope.limit
         filled = read + reply.usage.output if stopped_at_window else read
         tokens = max(filled, min(signs.fitted_before(situation), int(size * _BELOW_FAILED)))
-        if size < SMALLEST_REAL:  # more likely another tokenizer, behind the same name
-            return []
+        if tokens < _SMALLEST_READ:  # no window is that small, so at most whole messages were dropped
+            if size <= SMALLEST_REAL or signs.never_dropped(situation) > tokens * (1 + signs.DOUBT):
+                return []  # more likely another tokenizer behind the same name, or a count of something else
+            tokens = SMALLEST_REAL
         lesson = Guessed(tokens, truncates=True)
     low_estimate = [Counted(int(tokens * ASSUMED_EXCESS))] if size <= tokens else []
     return [*low_estimate, lesson, Overflowed("truncation", read)]

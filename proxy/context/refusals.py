@@ -31,8 +31,8 @@ def judge_refusal(situation: Situation, failed: Failed, tried: Tried) -> tuple[V
             return Retry(_USAGE_OPTION) if retries else Deliver(), [NoUsageOption()]
         case "signature" if retries and THINKING_REFUSED not in tried.remedies and _has_stale_thinking(situation):
             return Retry(THINKING_REFUSED, edit=Apply(ContextEdit(), THINKING_REFUSED, drops_thinking=True)), []
-        case "attachment" | "unexplained" if retries and (failed.changed or refusal.cause == "attachment"):
-            trial = next_in_net(situation, failed, refusal.cause, tried.remedies)
+        case "attachment" | "unexplained" | "signature" if retries and _may_be_cured(refusal, failed):
+            trial = next_in_net(situation, refusal.cause, tried.remedies)
             return Try(trial) if trial else Deliver(), []
         case "payload":
             need = Need("payload", "refused", body_bytes=len(failed.request))
@@ -61,6 +61,11 @@ def overflow_need(situation: Situation, window: int, reason: str) -> Need:
     return Need(reason, "refused", min(window, situation.policy.context_window or window))
 
 
+def _may_be_cured(refusal: Refusal, failed: Failed) -> bool:
+    """An old attachment can be taken out. Any other fault in the client's own bytes is the client's."""
+    return failed.changed or refusal.cause == "attachment"
+
+
 def _has_stale_thinking(situation: Situation) -> bool:
     """Return whether the request holds signed thinking, and has been changed in a way that may have voided it."""
     return bool(situation.view.layout.edits or situation.served) and has_signed_thinking(situation)
@@ -75,7 +80,7 @@ def _read_overflow(situation: Situation, refusal: Refusal, tried: Tried) -> tupl
     count = _implied_count(situation, refusal, tried)
     lessons: list[Lesson] = [Counted(count)] if count else []
     size, known = count or situation.size, situation.window
-    if 0 < refusal.window < situation.known.read_whole and refusal.cause == "overflow":  # a router's smaller fallback
+    if 0 < refusal.window < situation.known.read_whole:  # a router's smaller fallback
         return refusal.window, [*lessons, Guessed(refusal.window, stated=True)]
     if refusal.window:
         window = Window(refusal.window, "overflow", holds_output=refusal.cause == "output_budget")

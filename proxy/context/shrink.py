@@ -26,6 +26,7 @@ _KEPT_OF_RESULTS = 0.4  # of the free room, for results that have to be cut
 _MOST_OF_BODY = 0.8  # of a body refused for its bytes: the share from which the new messages alone are to blame
 _LIGHTER = 0.75  # of its history's tokens, the share that such a body is shrunk to
 _OVERSHOOT = 1.2  # recalled text is shortened by this much more than the estimated excess
+_MOST_OF_RECALLED = 0.5  # and by at least half, so that a wrong estimate costs few retries
 _SHORT_RECORD_SHARE = 12  # a record that has had to give way keeps one in so many of the tokens for instructions
 _OUTPUT_MARGIN_SHARE = 50  # of the window: for the estimate's error, when the reply has to fit beside the request
 
@@ -94,6 +95,10 @@ def _pressure(situation: Situation, need: Need) -> Pressure:
     )
 
 
+def _leave_if_off(pressure: Pressure) -> Action | None:
+    return None if pressure.prunes or pressure.compacts else Leave("pruning and compaction are off")
+
+
 # For a limit on bytes or images
 
 
@@ -123,15 +128,10 @@ def _halve_heavy_results(pressure: Pressure) -> Action | None:
 # For any need
 
 
-def _leave_if_off(pressure: Pressure) -> Action | None:
-    return None if pressure.prunes or pressure.compacts else Leave("pruning and compaction are off")
-
-
 def _leave_if_hopeless(pressure: Pressure) -> Action | None:
     """What may not be cut is too large by itself, even allowing for the estimate's error."""
     situation, room = pressure.situation, pressure.room
-    window = situation.window
-    measured = pressure.need.urgency == "refused" and window is not None and window.stated
+    measured = pressure.need.urgency == "refused" and pressure.stated
     least = (room.fixed + _newest_words(situation)) * (1 if measured else 1 - DOUBT)
     return Leave("nothing that may be cut would make it fit") if least > room.window else None
 
@@ -151,7 +151,8 @@ def _fold_old(pressure: Pressure) -> Action | None:
 
 def _prune_old(pressure: Pressure) -> Action | None:
     situation = pressure.situation
-    if not pressure.prunes:
+    stubs_suspected = situation.beliefs.fallback == "no edits" and pressure.compacts
+    if not pressure.prunes or stubs_suspected:
         return None
     depth = used_before(situation.view, situation.scale.weight_of(pressure.room.protected))
     return prune_before(situation, depth, pressure.need.reason, pressure.goal)
@@ -207,7 +208,7 @@ def _shorten_recalls(pressure: Pressure) -> Action | None:
     recalled = situation.scale.tokens_in(sum(part.weight for one in situation.hidden for part in one.of("result")))
     if not recalled:
         return None
-    share = min(max(1 - _OVERSHOOT * (situation.size - pressure.room.window) / recalled, 0), 1 / 2)
+    share = min(max(1 - _OVERSHOOT * (situation.size - pressure.room.window) / recalled, 0), _MOST_OF_RECALLED)
     return ShortenRecalls(tuple(shortened_page(situation.protocol, one, share) for one in situation.hidden))
 
 
@@ -238,10 +239,10 @@ def _empty_record(pressure: Pressure) -> Action | None:
 
 
 STEPS = (
+    Step("leave it if shrinking is off", _leave_if_off),
     Step("leave a heavy user message", _leave_heavy_words),
     Step("prune for a limit on bytes", _prune_for_bytes),
     Step("halve heavy results", _halve_heavy_results),
-    Step("leave it if shrinking is off", _leave_if_off),
     Step("leave it if nothing could fit", _leave_if_hopeless),
     Step("cut results that could never fit", _cut_what_cannot_fit),
     Step("fold what is old", _fold_old),

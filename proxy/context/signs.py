@@ -3,6 +3,7 @@
 A false alarm throws context away, so the innocent causes of low usage and of a length stop are ruled out first.
 """
 
+from proxy.context.outgoing import adds_usage_option, lacks_usage
 from proxy.context.situation import Situation
 from proxy.context.tokens import DEFAULT_RATIO, Counter, count_text, scale_of
 from proxy.context.view import View
@@ -19,6 +20,7 @@ _LOW_OF_MEASURED, _LOW_OF_ESTIMATED = 0.85, 0.5  # of the estimate: usage under 
 _FULL = 0.99  # of the window
 _LEAST_OF_NEWEST = 0.4  # of the newest message, which no cache has seen: usage that leaves the cache out is still above
 _LEAST_OF_KEPT = 0.6  # of the system prompt and the newest message, which a server that drops old messages keeps
+_LEAST_OF_FITTED = 0.5  # of an earlier request: a server that truncates still reads this much
 _BLOCK, _BLOCK_SLACK = 1024, 16  # windows are multiples of the one, and servers cut a few tokens short of them
 _THRIFTIEST = 0.7  # of our tokenizer's count: no provider's tokenizer makes fewer tokens of a text
 _STEADY = 0.95  # of a provider's own earlier count: the same text does not count less than this
@@ -61,12 +63,11 @@ def may_be_cut_in_silence(situation: Situation) -> bool:
 
 def wants_probe(situation: Situation) -> bool:
     """Return whether to ask for a count first: the client's stream will have none, and truncation would go unseen."""
-    fields, window = situation.envelope.fields, situation.window
-    if situation.size < SMALLEST_REAL or situation.view.layout.shrunk or not situation.edits_allowed:
+    if situation.size < SMALLEST_REAL or not situation.edits_allowed:
         return False
-    if situation.protocol.with_usage(fields) is fields:
+    if not lacks_usage(situation) or adds_usage_option(situation):
         return False
-    if window:
+    if situation.window:
         return is_doubtful(situation)
     return situation.grown and situation.size > _PROBE_STEP * max(situation.known.read_whole, situation.beliefs.probed)
 
@@ -81,9 +82,11 @@ def read_more_than(reply: Reply, tokens: int) -> bool:
     return reply.usage.input * _FULL > tokens
 
 
-def jumped(situation: Situation, reported: int) -> bool:
-    """Return whether a count has grown by more than what is new could make: a gateway has counted its cache twice."""
+def overcounts(situation: Situation, reported: int) -> bool:
+    """Return whether a count is more than the request, or what is new in it, could make: a cache is counted twice."""
     scale = situation.scale
+    if reported > _MOST_TOKENS_A_BYTE * situation.weight + _MOST_TEMPLATE:
+        return True
     if not scale.tokens or reported < situation.size * _JUMP:
         return False
     return reported - scale.tokens > situation.weight - scale.weight + _MOST_TEMPLATE
@@ -111,11 +114,18 @@ def looks_truncated(situation: Situation, reported: int) -> bool:
         return False
     if reported >= size * (_LOW_OF_MEASURED if situation.scale.tokens else _LOW_OF_ESTIMATED):
         return False
+    if size * (1 + DOUBT) <= situation.known.read_whole:  # the provider has lately taken more
+        return False
     if window and window.stated and size < _FAR_FROM_WINDOW * window.tokens:
         return False
     if window and (window.truncates or (window.stated and size > window.tokens)):
         return True
     return not _may_leave_cache_out(situation, reported)
+
+
+def never_dropped(situation: Situation) -> int:
+    """Return the tokens that even a server which drops old messages has to read, up to its window."""
+    return situation.fixed + _newest_tokens(situation)
 
 
 def fitted_before(situation: Situation) -> int:
@@ -143,7 +153,7 @@ def calibrates(situation: Situation, reported: int) -> bool:
     scale, weight, elastic = situation.scale, situation.weight, situation.envelope.elastic
     if reported > _MOST_TOKENS_A_BYTE * weight + _MOST_TEMPLATE or reported * _MOST_BYTES_A_TOKEN < weight:
         return elastic and reported >= _LEAST_COUNT
-    if jumped(situation, reported):
+    if overcounts(situation, reported):
         return False
     expected = scale.tokens_in(weight - scale.weight)
     stalled = bool(scale.tokens) and expected > _NOTICEABLE_GROWTH and reported - scale.tokens < expected * _STALLED
@@ -165,6 +175,8 @@ def reply_hit_window(situation: Situation, reply: Reply) -> bool:
     if window and window.source != "guess":
         share = _AT_WINDOW_REPORTED if usage.input else _AT_WINDOW_ESTIMATED
         return (usage.input or situation.size) + output >= window.tokens * share
+    if (usage.input or situation.size) + output < situation.known.read_whole * _AT_WINDOW_REPORTED:
+        return False
     if not usage.input:  # unreported reasoning may have used the limit up
         return not limit and not reply.text
     return not _is_round_cap(usage.output)
@@ -185,13 +197,19 @@ def _may_leave_cache_out(situation: Situation, reported: int) -> bool:
     A server that truncates drops old messages, or cuts at its window. Either way it still reads about as much as
     has fitted before.
     """
-    fitted, newest = fitted_before(situation), situation.scale.tokens_in(situation.view.items[-1].message.weight)
+    fitted, newest = fitted_before(situation), _newest_tokens(situation)
     if situation.size <= fitted:
         return True
     if reported < newest * _LEAST_OF_NEWEST:
         return False
     cut_at_window = -reported % _BLOCK < _BLOCK_SLACK
-    return reported < fitted / 2 or (reported < (situation.fixed + newest) * _LEAST_OF_KEPT and not cut_at_window)
+    return reported < fitted * _LEAST_OF_FITTED or (
+        reported < never_dropped(situation) * _LEAST_OF_KEPT and not cut_at_window
+    )
+
+
+def _newest_tokens(situation: Situation) -> int:
+    return situation.scale.tokens_in(situation.view.items[-1].message.weight)
 
 
 def _is_round_cap(output: int) -> bool:

@@ -37,7 +37,7 @@ class Known(Struct, frozen=True):
 
 def window_of(known: Known, configured: int | None, guess: Guess | None = None) -> Window | None:
     window = _without_guess(known, configured)
-    if guess is None or (window and window.source == "config"):
+    if guess is None or not guess.tokens or (window and window.source == "config"):
         return window
     guessed = Window(guess.tokens, "overflow")
     if not guess.stated:
@@ -58,6 +58,13 @@ def upheld(guess: Guess) -> Guess:
     return replace(guess, strikes=guess.strikes + 1, test_in=_FIRST_TEST * _TEST_BACK_OFF**guess.strikes)
 
 
+def outgrown(guess: Guess | None, read: int, next_edit: int) -> Guess | None:
+    """Return what is left of a guess once this much was read. With no tokens, it only waits for its edits' undoing."""
+    if guess is None or guess.tokens >= read:
+        return guess
+    return replace(guess, tokens=0, test_in=0) if next_edit > guess.since else None
+
+
 def postponed(guess: Guess) -> Guess:
     """Return a guess that cannot be tested yet."""
     return replace(guess, test_in=_FIRST_TEST)
@@ -65,7 +72,7 @@ def postponed(guess: Guess) -> Guess:
 
 def confirmed(guesses: Collection[Guess], known: Known) -> Window | None:
     """Return the window for the whole key, if enough conversations have upheld a guess that no success contradicts."""
-    standing = [guess for guess in guesses if guess.failed_at > known.read_whole]
+    standing = [guess for guess in guesses if guess.tokens and guess.failed_at > known.read_whole]
     if len(standing) < _CONFIRMING:
         return None
     tokens = max(known.read_whole, min(guess.tokens for guess in standing))

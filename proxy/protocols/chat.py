@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions, as its many implementations speak it."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from proxy.protocols.chat_stream import SIGNED, ChatStream, call_name, joined
@@ -47,6 +48,7 @@ _GUIDES = frozenset(
 )
 _FINISHES = {"length": "length", "calls": "tool_calls"}
 _REPLY_ONLY = ("channel", "annotations")  # Groq and Mistral refuse them in a request
+_MISTRALS = re.compile(r"(mi[sx]|code|dev|magi|mini|pix|vox)s?tral", re.IGNORECASE)
 _WHOLE = -1  # the slot of a part that is the whole content; calls count down from there
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -147,6 +149,9 @@ class Chat(Protocol):
         if item.keys().isdisjoint(_REPLY_ONLY):
             return message
         return self.message({key: value for key, value in item.items() if key not in _REPLY_ONLY})
+
+    def takes_user_after_result(self, model: str) -> bool:
+        return not _MISTRALS.search(model)
 
     def with_usage(self, fields: Json) -> Json:
         options = fields.get("stream_options") or {}

@@ -34,7 +34,7 @@ GENERATION_KEYS = frozenset(
     | {"context_management", "cache_control", "prompt_cache_key", "top_logprobs"}
     | _NOT_FOR_SUMMARIES
 )
-_ROUTING_KEYS = ("provider", "inference_geo")  # OpenRouter's and Anthropic's, which mean the same on every protocol
+_ROUTING_KEYS = ("provider", "inference_geo", "billing_policy")  # OpenRouter's and Anthropic's, on any protocol
 _TOOL_CREDENTIALS = ("authorization", "headers", "server_url")
 
 
@@ -76,6 +76,7 @@ class Protocol(ABC):
     setup_keys: ClassVar[tuple[str, ...]]
     text_types: ClassVar[tuple[str, ...]] = ("text",)
     media_types: ClassVar[tuple[str, ...]]
+    least_limit: ClassVar[int] = 1  # on the output, that its providers take
     mark_slots: ClassVar[int] = 0  # for a protocol on which nothing is cached without markers
     most_tools: ClassVar[int] = 0  # that its best-known provider takes; 0 is no limit
     orders_system: ClassVar[bool] = False  # a system message must stand between a user's turn and the assistant's
@@ -145,6 +146,10 @@ class Protocol(ABC):
         """Return a reply's message without the fields that its provider would refuse in a request."""
         return message
 
+    def takes_user_after_result(self, model: str) -> bool:
+        """Return whether a user message may come straight after a tool's result."""
+        return True
+
     def with_setup_marker(self, fields: Json, marker: Json) -> Json:
         """Mark the end of the system prompt and the tools, where the envelope holds them."""
         return fields
@@ -210,6 +215,10 @@ class Protocol(ABC):
             **particular,
         )
 
+    def in_effect(self, envelope: Envelope, messages: Sequence[Message]) -> Envelope:
+        """Return the envelope as the settings inside the history leave it."""
+        return envelope
+
     def history(self, fields: Json) -> Any:
         return fields[self.history_key]
 
@@ -255,7 +264,7 @@ class Protocol(ABC):
     def for_count(self, fields: Json) -> Json:
         """Ask for next to no reply, and whole, so that its usage comes."""
         kept = {key: value for key, value in fields.items() if key != "stream_options"}
-        return self.with_limit({**kept, "stream": False}, 1)
+        return self.with_limit({**kept, "stream": False}, self.least_limit)
 
     def routing(self, fields: Json, to: "Protocol") -> Json:
         """Return the fields that any request with this conversation's text must carry. Unknown ones may be such."""

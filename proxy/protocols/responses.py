@@ -40,6 +40,7 @@ _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output", "apply_patch_call_output")
 # From another Codex agent, or from the provider's clock. There can be any number, so they may be folded.
 _NOTICES = ("agent_message", "current_time_reminder", "reasoning_deadline")
+_UPDATE = "configuration_update"
 _REMOTE = ("previous_response_id", "conversation", "background")
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "shell", "apply_patch", "computer", "tool_search")
 
@@ -54,6 +55,7 @@ class Responses(Protocol):
     text_types = ("input_text", "output_text", "text")
     media_types = ("input_image", "input_file", "input_audio")
     most_tools = 128
+    least_limit = 16
     generation_keys = GENERATION_KEYS.union(
         _REMOTE, ("text", "reasoning", "include", "store", "truncation", "max_tool_calls", "prompt")
     )
@@ -136,10 +138,10 @@ class Responses(Protocol):
 
     def envelope(self, fields: Json) -> Envelope:
         tools = fields.get("tools") or []
-        formatted = ((fields.get("text") or {}).get("format") or {}).get("type", "text") != "text"
+        formatted = _is_formatted(fields)
         return self._envelope(
             fields,
-            constrained=formatted or fields.get("tool_choice") not in (None, "auto", "none"),
+            constrained=formatted or _forces_call(fields),
             calls=calls_for(fields.get("tool_choice")),
             formatted=formatted,
             hosted=any(not (tool.get("type") or "function").startswith(_CLIENT_TOOLS) for tool in tools),
@@ -148,6 +150,20 @@ class Responses(Protocol):
             or bool(fields.get("context_management"))
             or any(tool.get("defer_loading") or tool.get("type") == "tool_search" for tool in tools),
         )
+
+    def in_effect(self, envelope: Envelope, messages: Sequence[Message]) -> Envelope:
+        """A `configuration_update` item can set an output format, or replace the tools, and with them the proxy's."""
+        updates = [one for one in messages if one.role == "system" and one.parts and one.parts[0].name == _UPDATE]
+        for update in (loads(one.raw) for one in updates):
+            if isinstance(update.get("text"), dict):
+                formatted = _is_formatted(update)
+                envelope = replace(
+                    envelope, formatted=formatted, constrained=formatted or _forces_call(envelope.fields)
+                )
+            replaces_tools = isinstance(update.get("tools"), dict) and update["tools"].get("replace") is not None
+            if replaces_tools:
+                envelope = replace(envelope, calls="closed")
+        return envelope
 
     def history(self, fields: Json) -> Any:
         items = fields["input"]
@@ -211,6 +227,15 @@ class Responses(Protocol):
 
     def stream(self) -> ResponsesStream:
         return ResponsesStream()
+
+
+def _is_formatted(holder: Json) -> bool:
+    form = (holder.get("text") or {}).get("format")
+    return isinstance(form, dict) and form.get("type", "text") != "text"
+
+
+def _forces_call(fields: Json) -> bool:
+    return fields.get("tool_choice") not in (None, "auto", "none")
 
 
 def _shown(items: Sequence[Json], hidden: Collection[str]) -> list[Json]:

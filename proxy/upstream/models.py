@@ -12,7 +12,7 @@ from proxy.log.beliefs import Guess
 from proxy.log.entries import Window, decode
 from proxy.log.history import digest
 from proxy.lru import Lru
-from proxy.protocols.wire import dumps
+from proxy.protocols.wire import dumps, storable
 from proxy.store.async_store import AsyncStore
 from proxy.tasks import Tasks
 from proxy.upstream.caller import Caller
@@ -20,21 +20,24 @@ from proxy.upstream.catalogue import Listing, look_up
 from proxy.upstream.discovery import Discovery, Server
 from proxy.upstream.http import Client
 
+WINDOW_FACT = "window:"  # opens the name under which the store keeps a learned window
+_LONGEST_NAME = 200  # characters of a model's name that count
+_LISTING_BYTES, _MODEL_BYTES = 600, 1500  # of memory
 _COULD_OVERFLOW = 1800  # bytes of a request
 _SERVER_LIFE, _LOCAL_SERVER_LIFE, _FAULT_LIFE = 600.0, 60.0, 15.0  # seconds
 _LEARNED_LIFE, _SILENT_LIFE = 3600.0, 86_400.0  # learning of silent truncation again would cost a wrong answer
 _MOST_GUESSES = 16
-_SHARED_EVERY, _ADOPTED_LIFE = 1.0, 60.0
+_SHARED_EVERY, _ADOPTED_LIFE = 1.0, 60.0  # seconds: between looks at the store, and for which what it holds counts
 
 
 class Model:
     """One model on one key: what is known of it, and when that has to be looked up again."""
 
     def __init__(self, scope: str, name: str, listing: Listing) -> None:
-        self.fact = f"window:{digest(scope, name[:200])}"  # under which the store keeps a learned window
+        self.fact = f"{WINDOW_FACT}{digest(scope, name[:_LONGEST_NAME])}:{storable(name)}"
         self._known = Known(listing.prices, listing.window)
         self._learned_until = self._read_whole_until = 0.0
-        self._upheld: dict[str, Guess] = {}  # by conversation
+        self._upheld: dict[str, tuple[float, Guess]] = {}  # by conversation, each with its time
         self.shared = False  # the store has the learned window
         self.server = Server(settled=False)
         self.asking: asyncio.Task[None] | None = None
@@ -72,9 +75,14 @@ class Model:
         if isinstance(lesson, Stated):
             self._learned_until = now + self.life
         elif isinstance(lesson, Upheld) and lesson.confirms and not before.learned:
-            self._upheld = dict([*self._upheld.items(), (conversation, lesson.guess)][-_MOST_GUESSES:])
-            self._known = replace(self._known, learned=confirmed(self._upheld.values(), before))
-            self._learned_until = now + _LEARNED_LIFE
+            self._uphold(lesson.guess, conversation, now)
+
+    def _uphold(self, guess: Guess, conversation: str, now: float) -> None:
+        """Guesses confirm one another only while they are fresh."""
+        others = [(key, one) for key, one in self._upheld.items() if now < one[0] + _LEARNED_LIFE]
+        self._upheld = dict([*others, (conversation, (now, guess))][-_MOST_GUESSES:])
+        window = confirmed([one for _, one in self._upheld.values()], self._known)
+        self._known, self._learned_until = replace(self._known, learned=window), now + _LEARNED_LIFE
 
     @property
     def life(self) -> float:
@@ -92,17 +100,18 @@ class Models:
         self._listings: Lru[tuple[str, str], Listing] = Lru(1 << 20)
 
     async def listing(self, upstream: str, name: str) -> Listing:
-        key = upstream, name[:200]
+        key = upstream, name[:_LONGEST_NAME]
         if (listing := self._listings.get(key)) is None:
-            self._listings.put(key, listing := await asyncio.to_thread(look_up, name, upstream), 600)
+            listing = await asyncio.to_thread(look_up, name, upstream)
+            self._listings.put(key, listing, _LISTING_BYTES)
         return listing
 
     async def get(self, caller: Caller, name: str) -> Model:
-        key = caller.scope, name[:200]
+        key = caller.scope, name[:_LONGEST_NAME]
         if (model := self._models.get(key)) is None:
             listing = await self.listing(caller.upstream.name, name)
             model = self._models.get(key) or Model(caller.scope, name, listing)
-            self._models.put(key, model, 1500)
+            self._models.put(key, model, _MODEL_BYTES)
         return model
 
     async def discover(self, caller: Caller, name: str, model: Model, size: int = _COULD_OVERFLOW) -> None:
@@ -146,7 +155,7 @@ class Models:
         server = await Discovery(self._client, caller.upstream, headers, caller.query, messages=messages).ask(name)
         known = model.server
         if server.window and server.window != known.window:
-            log.info("window", model=name[:200], tokens=server.window, source="server")
+            log.info("window", model=name[:_LONGEST_NAME], tokens=server.window, source="server")
             learned = model.known().learned
             # A local server is often started anew with another window, also while the proxy is not running.
             if learned and learned.tokens != server.window and (known.window or server.one_slot or learned.truncates):
