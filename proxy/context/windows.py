@@ -49,7 +49,7 @@ def guess_from(lesson: Guessed, earlier: Guess | None, known: Known, size: int, 
     """Return a conversation's guess after a sign on a request of this size."""
     if earlier:
         return replace(earlier, tokens=lesson.tokens, failed_at=size, truncates=lesson.truncates, stated=lesson.stated)
-    test_in = 1 if known.read_whole >= size else _FIRST_TEST  # the provider has taken more, so it is likely a fluke
+    test_in = 1 if known.read_whole > size else _FIRST_TEST  # the provider has taken more, so it is likely a fluke
     return Guess(lesson.tokens, size, lesson.truncates, lesson.stated, next_edit, test_in=test_in)
 
 
