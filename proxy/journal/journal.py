@@ -93,20 +93,16 @@ class Journal:
         return replace(place, state=state, view=await _view(place.intake, state))
 
     async def record(self, place: Place, reply: ReplyRecord, output: Sequence[Message], remote_id: str) -> None:
-        history, last, key = place.history, place.state.reply, ""
+        history, key = place.history, ""
         if output:
             owner, messages = history.root + place.caller.session, history.messages
             key = answer_key(owner, reply.echo, output, messages, len(messages))
         state = await offload(writing.new_bytes(place), lambda: writing.with_reply(place, reply, output, key))
         state = await self._save(replace(place, state=state))
         if output:
-            self._answers.remember(Answered(state.conversation, reply.id, history))
-            if state.unsaved:
-                self._answers.owe(key, Given(state.conversation, reply.id))
-            else:
-                await self._handovers.offer(place, output)
-            if history.alignment or not (last and last.depth < reply.depth):
-                self._rewriters.put(reply.id, True)
+            self._note_answer(place, state, reply, key)
+        if output and not state.unsaved:
+            await self._handovers.offer(place, output)
         await self.remote.remember(replace(place, state=state), reply, output, remote_id)
 
     async def bill(self, conversation: str, tip: str, bill: Bill, now: float) -> None:
@@ -144,6 +140,16 @@ class Journal:
             if state := self._states.get(ids[depth]):
                 return Known(state, depth)
         return None
+
+    def _note_answer(self, place: Place, saved: State, reply: ReplyRecord, key: str) -> None:
+        """Keep what the next request needs if it does not simply extend this one."""
+        history, last = place.history, place.state.reply
+        self._answers.remember(Answered(saved.conversation, reply.id, history))
+        if saved.unsaved:
+            self._answers.owe(key, Given(saved.conversation, reply.id))
+        grown = last is not None and last.depth < reply.depth
+        if history.alignment or not grown:
+            self._rewriters.put(reply.id, True)
 
     def _unplaced(self, descent: Descent) -> State:
         """Start a conversation; or a branch, for a client that rewrites too much of every history to be aligned."""

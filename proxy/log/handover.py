@@ -56,9 +56,14 @@ def prints_of(summary: str) -> list[str]:
 
 
 def opening_of(history: History, start: int) -> list[Message]:
-    """Return the messages, from a depth on, among which a summary would be."""
+    """Return the messages, from a depth on, among which a summary would be: up to and with the first answer.
+
+    opencode's summary is that answer. A later one is only a reply that a fork has in common with its original.
+    """
     at = history.start(start)
-    return list(takewhile(lambda message: message.role != "tool", history.messages[at : at + _OPENING]))
+    opening = history.messages[at : at + _OPENING]
+    answers = (index for index, message in enumerate(opening) if message.role == "assistant" and message.normal)
+    return opening[: next(answers, len(opening)) + 1]
 
 
 def prints_in(opening: Sequence[Message]) -> set[str]:

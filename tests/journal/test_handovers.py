@@ -96,3 +96,12 @@ async def test_a_conversation_that_was_never_shrunk_stays_untouched_after_its_ow
     sent = agent.body()
     await agent.ask()
     assert await earlier() == [] and rig.provider.answered[-1].body == sent
+
+
+async def test_a_fork_with_its_first_message_edited_does_not_reach_the_original(start, earlier):
+    rig = await start(window=9000, advertised=True)
+    agent = rig.agent(CHAT, headers=SESSION)
+    await rig.talk(agent, 10)
+    agent.history[0] = CHAT.user("The task, without the password.")
+    await agent.ask()
+    assert await earlier() == []
