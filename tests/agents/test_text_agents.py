@@ -34,6 +34,7 @@ async def test_aider_talks_for_five_windows_without_a_summary_for_every_request(
     assert logged[0][0].history_tokens > 5 * WINDOW
     for _, tree in logged:
         assert_unseen(tree)
+    assert len(tree.path(logged[0][0].tip)) == len(tree.messages), "its history has branched"
     assert all(RULE in seen.text and "Nothing to see." in seen.text for seen in provider.answered)
     assert provider.summaries <= len(provider.answered) / 2
 

@@ -56,11 +56,11 @@ async def test_it_goes_untouched_then_outlives_the_window_a_recall_and_a_restart
     await rig.work(agent, 11, thinking="Hm.")
     assert await recalls(rig, agent, results)
     await rig.work(agent, 1)
-    await rig.work(agent, 1, size=10)
+    await agent.fork().ask()
     before = rig.provider.answered[-1]
     await rig.restart()
     await agent.ask()
-    assert RULE in rig.view and rig.provider.answered[-1].extends(before)
+    assert RULE in rig.view and rig.provider.answered[-1].body == before.body
     assert_logged_whole(rig, agent)
 
 
