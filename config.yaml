@@ -30,11 +30,11 @@ compaction:
   branch_summaries: false     # after a rewind, summarize the abandoned branch into the new one
 
 pruning:
-  mode: auto                  # or agent-message, every-turn, on-context-tag, agentic-auto, manual, off
+  mode: auto                  # folds; or agent-message, every-turn, on-context-tag, agentic-auto, manual, off
   batching: turn              # or agent-message: what one model-written summary covers
   summaries: auto             # extract or model; auto is model when summarizer.model is set
   max_chars_per_result: 8000  # shown to the summarizer; 0 is no limit
-  protect_recent_tokens: 7500
+  protect_recent_tokens: 7500 # the tail that a fold or a prune keeps whole
   protect_tools: []           # names or globs of tools that are never pruned
   protect_paths: []           # globs of files, such as PLAN.md, whose latest read and whose edits stay in view
 
@@ -47,7 +47,7 @@ summarizer:                   # by default, the conversation's own model
   base_url: null
   protocol: null              # chat, messages or responses
   api_key_env: null           # the name of the variable that holds its key
-  thinking: null              # off, minimal, low, medium, high or xhigh
+  thinking: null              # off, minimal, low, medium, high, xhigh or max
   timeout: 180                # seconds of silence after which a summary is given up
 
 models: {}                    # by glob: context_window, and any compaction, pruning or summarizer setting

@@ -15,7 +15,7 @@ from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.config import Config, ConfigError, config_file, load
 from proxy.context.prices import Prices
 from proxy.context.windows import window_of
-from proxy.log.entries import Window
+from proxy.log.entries import Window, decode
 from proxy.protocols import PROTOCOLS
 from proxy.store import Store, StoreError
 from proxy.summaries.hooks import Hooks
@@ -24,7 +24,7 @@ from proxy.upstream.caller import Caller, caller_of
 from proxy.upstream.catalogue import look_up
 from proxy.upstream.discovery import Answer, Discovery
 from proxy.upstream.http import Client
-from proxy.upstream.models import Model
+from proxy.upstream.models import WINDOW_FACT, Model
 from proxy.upstream.target import Upstream
 
 Grade = Literal["ok", "note", "FAIL"]
@@ -48,6 +48,7 @@ def command(
         str | None, Option(metavar="VARIABLE", help="The variable that holds the upstream's key.", show_default="none")
     ] = None,
     messages: Annotated[bool, Option("--messages", help="Ask as a client of Anthropic's API would.")] = False,
+    clear: Annotated[bool, Option("--clear", help="Forget every window that was learned from a provider.")] = False,
     data_dir: DataDir = None,
     config: ConfigFile = None,
     store: StoreUrl = None,
@@ -72,7 +73,9 @@ def command(
     _check_vocabulary(report)
     with ExitStack() as stack:
         log = _check_store(report, settings, stack)
-        if not upstreams:
+        if log:
+            _check_learned(report, log, clear=clear)
+        if not upstreams and not clear:
             report.add("FAIL", "upstream", "not set; pass --upstream with the base URL that your agent had before")
         for one in upstreams:
             asyncio.run(_UpstreamCheck(report, settings, log, one, messages=messages).run(models or ()))
@@ -131,6 +134,19 @@ def _check_store(report: _Report, settings: Config, stack: ExitStack) -> Store |
         return None
     report.add("ok", "store", f"{store.database.name} can be written")
     return store
+
+
+def _check_learned(report: _Report, store: Store, *, clear: bool) -> None:
+    """List the windows that were learned, on any key. A running proxy notices within a second that one is cleared."""
+    learned = store.facts.starting(WINDOW_FACT)
+    for name, value in learned.items():
+        model, window = name.split(":", 2)[2:] or ["a model"], decode(value, Window)
+        if clear:
+            store.facts.put(name, b"", 0)
+        state = "cleared" if clear else "`tailfold doctor --clear` forgets it"
+        report.add("note", "learned", f"{model[0]}: {window.tokens:,} tokens, {_SOURCES[window.source]}; {state}")
+    if clear and not learned:
+        report.add("ok", "learned", "there was nothing to clear")
 
 
 class _UpstreamCheck:

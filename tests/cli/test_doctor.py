@@ -67,6 +67,19 @@ async def test_it_shows_the_window_that_the_proxy_learned_with_the_same_key(doct
     assert "simulated: unknown" in (await doctor(**options))[1]
 
 
+async def test_it_lists_learned_windows_without_their_key_and_clears_them_for_a_running_proxy(doctor, start, monkeypatch):
+    monkeypatch.setattr("proxy.upstream.models._SHARED_EVERY", 0)
+    rig = await start(window=8000)
+    await rig.talk(rig.agent(PROTOCOLS["chat"]), 10)
+    options = {"upstream": rig.provider.url, "data_dir": str(rig.folder)}
+    assert re.search("learned +simulated: 8,000 tokens", (await doctor(**options))[1])
+    assert "cleared" in (await doctor(**options, clear=True))[1]
+    assert "8,000" not in (await doctor(**options))[1]
+    rig.provider.window = 80_000
+    await rig.talk(rig.agent(PROTOCOLS["chat"]), 10)
+    assert not rig.edits()
+
+
 @pytest.mark.parametrize(
     ("answer", "variable", "status", "line"),
     [
