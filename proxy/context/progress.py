@@ -20,7 +20,7 @@ from proxy.context.lessons import (
 from proxy.context.situation import Situation
 from proxy.context.tokens import Counter, refined
 from proxy.context.view import View, build_view
-from proxy.context.windows import Known, guess_from, postponed, taught, upheld
+from proxy.context.windows import Known, guess_from, outgrown, postponed, taught, upheld
 from proxy.log.beliefs import NO_BELIEFS, Beliefs
 from proxy.log.edits import Edit, Shrink
 from proxy.log.entries import Meter, ReplyRecord
@@ -51,7 +51,7 @@ def begin(
     """Return the situation of a request that has just come, carrying on from the last reply on its path."""
     situation = Situation(
         protocol,
-        envelope,
+        protocol.in_effect(envelope, view.history.messages),
         model,
         view,
         config,
@@ -160,9 +160,8 @@ def learned(situation: Situation, lesson: Lesson) -> Situation:
         case Stated() if situation.beliefs.guess:  # a figure is better than a guess
             return _believing(replace(situation, known=known), guess=None)
         case Outgrown(tokens):
-            guess_holds = situation.beliefs.guess and situation.beliefs.guess.tokens >= tokens
-            situation = replace(situation, known=known)
-            return situation if guess_holds else _believing(situation, guess=None)
+            left = outgrown(situation.beliefs.guess, tokens, len(situation.view.layout.edits))
+            return _believing(replace(situation, known=known), guess=left)
         case Blank(empty):
             return _believing(situation, blanks=situation.beliefs.blanks + 1 if empty else 0)
         case Cached():
@@ -177,6 +176,8 @@ def learned(situation: Situation, lesson: Lesson) -> Situation:
 def on_trial(situation: Situation, trial: Trial) -> Situation:
     """Return the situation as it would be in another form. This is slow on a large history."""
     tried = settled_by(situation, trial)
+    if trial.hidden is not None:
+        tried = replace(tried, hidden=trial.hidden)
     if trial.edit:
         layout = situation.view.layout.then(edit_for(situation, trial.edit))
         tried = edited(tried, build_view(situation.protocol, situation.history, layout))

@@ -1,6 +1,6 @@
 """What the client is sent: the provider's own bytes where possible, and always one valid reply or one error."""
 
-from proxy.context.outgoing import Changes
+from proxy.context.outgoing import Changes, intercepted
 from proxy.exchange.attempt import Attempt
 from proxy.exchange.editor import Editor
 from proxy.exchange.outlet import Outlet
@@ -36,7 +36,7 @@ class Delivery:
             return Attempt(self._caller, self._outlet, None, "", self._limits.body_bytes)
         if splice := self._splice:
             splice.begin(whole=whole)
-            splice.stream.hidden, splice.stream.hides_usage = changes.tools, changes.usage
+            splice.stream.hidden, splice.stream.hides_usage = intercepted(self._editor.situation), changes.usage
         notice = self._notice(changes) if edited else ""
         return Attempt(self._caller, self._outlet, self._splice, notice, self._limits.body_bytes)
 

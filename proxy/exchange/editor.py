@@ -167,7 +167,7 @@ class Editor:
         assert trial and before
         self.situation = replace(progress.settled_by(before, trial), hidden=tried.hidden)
         if trial.edit:
-            await self._commit(trial.edit)
+            await self.insist(trial.edit)
         if not trial.drops_guess:
             self.runtime.events.emit("safety_net", self.place.conversation, trial.name)
 

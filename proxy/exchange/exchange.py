@@ -11,7 +11,7 @@ from proxy.context.actions import Apply
 from proxy.context.commands import command_in
 from proxy.context.judge import judge, wants_count, with_verdict
 from proxy.context.lessons import Overflowed
-from proxy.context.outgoing import body_for, changes_for
+from proxy.context.outgoing import body_for, changes_for, intercepted
 from proxy.context.prompt import prompt
 from proxy.context.served import RECALL
 from proxy.context.trials import guess_test, guess_test_is_due
@@ -191,7 +191,7 @@ class Exchange:
         editor, reply = self._editor, attempt.reply
         assert reply
         self._rounds.append(reply.body)
-        self._hidden_tools = editor.situation.served
+        self._hidden_tools = intercepted(editor.situation)
         self._ledger.recalls += sum(call.name == RECALL for call in verdict.calls)
         await served.answer(editor, reply, verdict.calls, alone=verdict.again)
         if not verdict.again:

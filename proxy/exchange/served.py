@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.context.actions import Order
+from proxy.context.outgoing import intercepted
 from proxy.context.recall import USAGE, Past, query_in, recall
 from proxy.context.served import COMPACT, RECALL
 from proxy.context.situation import Situation
@@ -44,7 +45,8 @@ async def _answer(editor: Editor, call: Part, page: int, *, alone: bool) -> Resu
 
 def _resendable(situation: Situation, message: Message) -> Message:
     """Empty the arguments of a served call that are not JSON: servers refuse them in every later request."""
-    broken = [call for call in message.of("call") if call.name in situation.served and json_object(call.text) is None]
+    ours = intercepted(situation)
+    broken = [call for call in message.of("call") if call.name in ours and json_object(call.text) is None]
     return situation.protocol.rewrite(message, {call.slot: "{}" for call in broken}) if broken else message
 
 
@@ -59,6 +61,9 @@ async def _recall(editor: Editor, call_id: str, arguments: Json, page: int, *, a
     outcome = "missed" if found.failed else "found"
     editor.runtime.events.emit("recall", editor.place.conversation, outcome, characters=len(found.text))
     result = Result(call_id, found.text, found.failed, found.media)
-    if not alone and len(protocol.results([result])) > 1:  # attachments would come between a call and its result
+    apart = len(protocol.results([result])) > 1  # its attachments need a user message of their own
+    if apart and not protocol.takes_user_after_result(editor.situation.model):
+        return Result(call_id, f"{found.text}\n[This provider takes no attachments after a tool's result.]")
+    if apart and not alone:  # they would come between a call and its result
         return Result(call_id, f"{found.text}\n[To see the attachments, call this tool with no other beside it.]")
     return result
