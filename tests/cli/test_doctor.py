@@ -67,7 +67,9 @@ async def test_it_shows_the_window_that_the_proxy_learned_with_the_same_key(doct
     assert "simulated: unknown" in (await doctor(**options))[1]
 
 
-async def test_it_lists_learned_windows_without_their_key_and_clears_them_for_a_running_proxy(doctor, start, monkeypatch):
+async def test_it_lists_learned_windows_without_their_key_and_clears_them_for_a_running_proxy(
+    doctor, start, monkeypatch
+):
     monkeypatch.setattr("proxy.upstream.models._SHARED_EVERY", 0)
     rig = await start(window=8000)
     await rig.talk(rig.agent(PROTOCOLS["chat"]), 10)
