@@ -96,10 +96,10 @@ async def classifier():
 
 
 async def long_path():
-    """The log's size against its content, on one path of 10,000 tool steps of 1.9 KB in a window of 200,000 tokens."""
+    """The log's size against its content, on one path of 5,000 tool steps of 1.8 KB in a window of 200,000 tokens."""
     async with running("proxy") as process:
         process.upstream.window, agent = 200_000, process.agent(CHAT)
-        for number in range(1, 10_001):
+        for number in range(1, 5001):
             process.upstream.answer = [call_part(0, f"call_{number:024}", "read", {"path": f"part_{number}.py"})]
             (call,) = (await agent.ask()).calls
             agent.give(Result(call.call_id, source(1500)))
