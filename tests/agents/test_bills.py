@@ -1,5 +1,6 @@
 """Real agents against a provider with the cache rules of Anthropic or GPT-5.6: what they read, and what they pay."""
 
+import re
 from itertools import pairwise, takewhile
 
 import pytest
@@ -82,6 +83,7 @@ async def work(folder, agent, *, proxied):
         agent.set_up(desk, provider.url)
         outcome = await desk.run(*agent.command(FIRST), proxied=proxied)
     assert (outcome.status, "All is done." in outcome.out) == (0, True), (outcome, provider.invalid)
+    assert not proxied or re.search(r"\d+ folds, .* 0 recalls, 0 repeated calls;", outcome.err), outcome.err
     return desk, provider, billed
 
 
