@@ -11,6 +11,10 @@ _WRITTEN_TOKENS = 12_000
 _LINES_TOKENS = 40_000  # of a record's folded steps; beyond it, re-reading them costs more than a summary does
 _LEAST_INSTRUCTIONS = 400  # a window that is a guess may seem to leave no room at all for the user's words
 _UNBOUNDED = 1 << 40
+# In a small window, each part gets at most one in so many of the free tokens:
+_RESERVE_SHARE = _TAIL_SHARE = _WORTHWHILE_SHARE = 4
+_PROTECTED_SHARE = _INSTRUCTIONS_SHARE = 3
+_LINES_SHARE, _NAMES_SHARE, _SUMMARY_SHARE, _WRITTEN_SHARE, _LEAST_INSTRUCTIONS_SHARE = 5, 6, 6, 10, 10
 
 
 class Room(Struct, frozen=True, gc=False):
@@ -50,15 +54,15 @@ def room_for(window: int | None, fixed: int, policy: Policy, ceiling: int = 0) -
         window=window,
         fixed=fixed,
         space=space,
-        limit=window - min(settings.reserve_tokens, space // 4),
+        limit=window - min(settings.reserve_tokens, space // _RESERVE_SHARE),
         ceiling=ceiling,
         early=early if early >= SMALLEST_MANAGED else _UNBOUNDED,
-        worthwhile=worked // 4,
-        tail=min(settings.keep_recent_tokens, worked // 4),
-        protected=min(policy.pruning.protect_recent_tokens, space // 3),
-        instructions=max(worked // 3, min(_LEAST_INSTRUCTIONS, window // 10)),
-        names=min(_NAMES_TOKENS, worked // 6),
-        lines=min(_LINES_TOKENS, worked // 5),
-        written=min(_WRITTEN_TOKENS, worked // 10),
-        summary=min(_SUMMARY_TOKENS, space // 6),
+        worthwhile=worked // _WORTHWHILE_SHARE,
+        tail=min(settings.keep_recent_tokens, worked // _TAIL_SHARE),
+        protected=min(policy.pruning.protect_recent_tokens, space // _PROTECTED_SHARE),
+        instructions=max(worked // _INSTRUCTIONS_SHARE, min(_LEAST_INSTRUCTIONS, window // _LEAST_INSTRUCTIONS_SHARE)),
+        names=min(_NAMES_TOKENS, worked // _NAMES_SHARE),
+        lines=min(_LINES_TOKENS, worked // _LINES_SHARE),
+        written=min(_WRITTEN_TOKENS, worked // _WRITTEN_SHARE),
+        summary=min(_SUMMARY_TOKENS, space // _SUMMARY_SHARE),
     )

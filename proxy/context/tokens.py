@@ -12,7 +12,13 @@ Counter = Callable[[str], int]
 
 DEFAULT_RATIO = 1 / 3  # Claude has about 2.9 bytes a token on agents' traffic, other models up to 4.7
 _SMALL = 6000  # weight; below it a chat template's own text distorts the ratio
-_MOST_FACTOR = 4.0  # with no vocabulary only pieces are counted, and a provider may make several tokens of each
+_LEAST_RATIO = 1 / 8  # a lower one comes from repetitive text, and would not hold for what follows
+_USUAL_RATIOS = 1 / 4, 1 / 2  # to which the ratio of a small request is held
+# Of our own count to the provider's. With no vocabulary only pieces are counted, which may each be several tokens.
+_LEAST_FACTOR, _USUAL_FACTOR, _MOST_FACTOR = 0.9, 1.25, 4.0
+_SAMPLE_MESSAGES, _LEAST_SAMPLE = 40, 500  # the latest that the provider has counted, and the tokens that they need
+_NOISE = 0.8  # two estimates that are this close are equally good
+_SLICE = 65_536  # characters that are matched at a time, so that other threads get a turn
 _PIECES = re.compile(r"[^\W\d]{1,24}|\d{1,3}|[^\w\s]{1,64}(?![^\W\d])")
 
 
@@ -36,9 +42,9 @@ class Scale(Struct, frozen=True, gc=False):
 def scale_of(meter: Meter | None, model: str, moves: int) -> Scale:
     if meter is None:
         return Scale()
-    ratio = max(meter.tokens / max(1, meter.weight), 1 / 8)
+    ratio = max(meter.tokens / max(1, meter.weight), _LEAST_RATIO)
     if meter.weight < _SMALL:
-        ratio = min(max(ratio, 1 / 4), 1 / 2)
+        ratio = _clamped(ratio, *_USUAL_RATIOS)
     if meter.model != model:
         return Scale(max(ratio, DEFAULT_RATIO))
     return Scale(ratio, meter.tokens, meter.weight) if meter.moves == moves else Scale(ratio)
@@ -46,7 +52,7 @@ def scale_of(meter: Meter | None, model: str, moves: int) -> Scale:
 
 def count_pieces(text: str) -> int:
     """Count the runs that tokenizers split text into before they merge: few give fewer tokens than this."""
-    return sum(len(_PIECES.findall(text[at : at + 65_536])) for at in range(0, len(text), 65_536))
+    return sum(len(_PIECES.findall(text[at : at + _SLICE])) for at in range(0, len(text), _SLICE))
 
 
 def count_text(messages: Iterable[Message], count: Counter) -> tuple[int, int]:
@@ -59,9 +65,15 @@ def count_text(messages: Iterable[Message], count: Counter) -> tuple[int, int]:
 def refined(scale: Scale, weight: int, old: list[Message], new: list[Message], count: Counter) -> Scale:
     """Count the new messages with a real vocabulary, in the proportion that it has to the provider's on the old."""
     tokens, counted = count_text(new, count)
-    sample, sampled = count_text(old[-40:], count)
-    factor = min(max(scale.ratio * sampled / sample, 0.9), _MOST_FACTOR) if scale.tokens and sample > 500 else 1.25
+    sample, sampled = count_text(old[-_SAMPLE_MESSAGES:], count)
+    factor = _USUAL_FACTOR
+    if scale.tokens and sample > _LEAST_SAMPLE:
+        factor = _clamped(scale.ratio * sampled / sample, _LEAST_FACTOR, _MOST_FACTOR)
     tokens, plain = int(tokens * factor), scale.tokens_in(counted)
-    if scale.tokens and plain * 0.8 < tokens < plain:  # within the noise of either, and too low is the worse error
+    if scale.tokens and plain * _NOISE < tokens < plain:  # too low is the worse error
         tokens = plain
     return Scale(scale.ratio, scale.size(weight - counted) + tokens, weight)
+
+
+def _clamped(value: float, least: float, most: float) -> float:
+    return min(max(value, least), most)

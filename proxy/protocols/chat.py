@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from proxy.protocols.chat_stream import SIGNED, ChatStream, call_name, joined
+from proxy.protocols.markers import has_marker, markers_in
 from proxy.protocols.message import (
     Message,
     Part,
@@ -18,17 +19,9 @@ from proxy.protocols.message import (
     result_part,
     thinking_part,
 )
-from proxy.protocols.protocol import (
-    GENERATION_KEYS,
-    Envelope,
-    Protocol,
-    added_output,
-    calls_for,
-    has_marker,
-    markers_in,
-    strict_schema,
-    summary_limit,
-)
+from proxy.protocols.own_fields import GENERATION_KEYS, summary_limit
+from proxy.protocols.protocol import Envelope, Protocol, added_output
+from proxy.protocols.tool_specs import calls_for, strict_schema
 from proxy.protocols.usage import Usage, read_chat_usage, write_chat_usage
 from proxy.protocols.wire import Json, count, dumps, loads
 
@@ -118,10 +111,8 @@ class Chat(Protocol):
     def envelope(self, fields: Json) -> Envelope:
         formatted = (fields.get("response_format") or {}).get("type", "text") != "text"
         guided = any(fields[key] for key in _GUIDES.intersection(fields))
-        choice, unspliceable = (
-            fields.get("tool_choice"),
-            count(fields.get("n")) > 1 or guided or fields.get("functions"),
-        )
+        choice = fields.get("tool_choice")
+        unspliceable = count(fields.get("n")) > 1 or guided or fields.get("functions")
         return self._envelope(
             fields,
             constrained=bool(unspliceable) or formatted or choice not in (None, "auto", "none"),
@@ -163,7 +154,7 @@ class Chat(Protocol):
         messages = [{"role": "user", "content": f"{system}\n\n{text}"}]  # some templates have no system role
         limit = {key: summary_limit(model, like, key) for key in self.limit_keys if like.get(key)}
         effort = {"reasoning_effort": "none" if thinking == "off" else thinking} if thinking else {}
-        return self.with_usage({"model": model, "messages": messages, "stream": True, **limit, **effort})
+        return {"model": model, "messages": messages, "stream": True, **limit, **effort}
 
     def reply(self, body: Json) -> Reply:
         choice = body["choices"][0]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from proxy.protocols.markers import markers_in, without_mark
 from proxy.protocols.message import (
     Message,
     Part,
@@ -20,17 +21,10 @@ from proxy.protocols.message import (
     tools_part,
 )
 from proxy.protocols.messages_stream import MessagesStream
-from proxy.protocols.protocol import (
-    GENERATION_KEYS,
-    Envelope,
-    Protocol,
-    added_output,
-    calls_for,
-    markers_in,
-    summary_limit,
-    without_mark,
-)
+from proxy.protocols.own_fields import GENERATION_KEYS, summary_limit
+from proxy.protocols.protocol import Envelope, Protocol, added_output
 from proxy.protocols.sse import frame
+from proxy.protocols.tool_specs import calls_for
 from proxy.protocols.usage import Usage, read_messages_usage, write_messages_usage
 from proxy.protocols.wire import Json, count, dumps, loads
 
@@ -45,7 +39,8 @@ _STOPS: dict[object, Stop] = {
 }
 _STOP_REASONS = {"length": "max_tokens", "calls": "tool_use"}
 _CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory", "browser", "wait")
-_LEAST_BUDGET = 1024
+_LEAST_BUDGET = 1024  # tokens of thinking
+_OPENING_BLOCKS, _LONGEST_OPENING = 2, 300  # and characters of each
 
 
 class Messages(Protocol):
@@ -182,9 +177,8 @@ class Messages(Protocol):
 
     def standalone(self, model: str, system: str, text: str, thinking: str | None, like: Json) -> Json:
         # A subscription login is accepted only with the short blocks that open its agent's system prompt.
-        opening = [
-            without_mark(block) for block in self._blocks(like.get("system"))[:-1][:2] if len(block["text"]) < 300
-        ]
+        first = self._blocks(like.get("system"))[:-1][:_OPENING_BLOCKS]
+        opening = [without_mark(block) for block in first if len(block.get("text") or "") < _LONGEST_OPENING]
         limit = summary_limit(model, like, "max_tokens")
         fields: Json = {"model": model, "max_tokens": limit, "system": opening + self._blocks(system), "stream": True}
         if thinking and thinking != "off":

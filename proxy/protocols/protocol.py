@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from msgspec import Struct, field
 
+from proxy.protocols.markers import ANTHROPIC_MARKER as ANTHROPIC_MARKER
+from proxy.protocols.markers import OPENAI_MARKER as OPENAI_MARKER
+from proxy.protocols.markers import cache_mark
+from proxy.protocols.markers import without_mark as without_mark
 from proxy.protocols.message import (
     Message,
     Part,
@@ -19,28 +23,14 @@ from proxy.protocols.message import (
     text_part,
     thinking_part,
 )
+from proxy.protocols.own_fields import NOT_FOR_SUMMARIES, ROUTING_KEYS
 from proxy.protocols.stream import Stream
+from proxy.protocols.tool_specs import Calls, tool_names, without_deferred
+from proxy.protocols.tool_specs import without_credentials as without_credentials
 from proxy.protocols.wire import Json, count, dumps, loads
 
 _ERROR_TYPES = {400: "invalid_request_error", 403: "permission_error", 413: "request_too_large"}
-_NOT_FOR_SUMMARIES = frozenset(
-    {"n", "stop", "stop_sequences", "prediction", "background", "compaction", "fallback_credit_token"}
-    | {"thread", "stream_options"}
-)
 _UNMARKABLE = ("thinking", "redacted_thinking", "output_text")
-ANTHROPIC_MARKER, OPENAI_MARKER = MARKER_KEYS = "cache_control", "prompt_cache_breakpoint"
-GENERATION_KEYS = frozenset(
-    {"model", "stream", "tools", "tool_choice", "parallel_tool_calls", "temperature", "top_p", "top_k", "seed"}
-    | {"context_management", "cache_control", "prompt_cache_key", "top_logprobs"}
-    | _NOT_FOR_SUMMARIES
-)
-_ROUTING_KEYS = ("provider", "inference_geo", "billing_policy")  # OpenRouter's and Anthropic's, on any protocol
-_TOOL_CREDENTIALS = ("authorization", "headers", "server_url")
-
-
-# Which tools the model may call: any or none, as it likes; any, but one it must; none that the proxy adds; and the
-# same, for a request whose replies the proxy could not even splice.
-Calls = Literal["free", "required", "closed", "unspliceable"]
 
 
 class Envelope(Struct, frozen=True):
@@ -209,7 +199,7 @@ class Protocol(ABC):
             stream=fields.get("stream") is True,
             limit=max([count(fields.get(key)) for key in self.limit_keys]),
             setup=setup,
-            weight=len(dumps(_loaded(setup))),
+            weight=len(dumps(without_deferred(setup))),
             warms_cache=any(fields.get(key) == 0 for key in self.limit_keys),
             tools=tool_names(fields.get("tools")),
             **particular,
@@ -258,7 +248,7 @@ class Protocol(ABC):
 
     def for_summary(self, fields: Json, *, usage: bool) -> Json:
         """Reset what would cut a summary short, and keep all that the prompt cache depends on."""
-        kept = {key: value for key, value in fields.items() if key not in _NOT_FOR_SUMMARIES} | {"stream": True}
+        kept = {key: value for key, value in fields.items() if key not in NOT_FOR_SUMMARIES} | {"stream": True}
         return self.with_usage(kept) if usage else kept
 
     def for_count(self, fields: Json) -> Json:
@@ -269,7 +259,7 @@ class Protocol(ABC):
     def routing(self, fields: Json, to: "Protocol") -> Json:
         """Return the fields that any request with this conversation's text must carry. Unknown ones may be such."""
         if to is not self:
-            return {key: fields[key] for key in _ROUTING_KEYS if key in fields}
+            return {key: fields[key] for key in ROUTING_KEYS if key in fields}
         shaping = self.generation_keys.union(self.limit_keys, self.setup_keys)
         return {key: value for key, value in fields.items() if key not in shaping}
 
@@ -304,64 +294,6 @@ class Protocol(ABC):
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error")
         return {"error": {"type": kind, "message": message, "code": code}}
-
-
-def tool_names(tools: Any) -> frozenset[str]:
-    return frozenset(
-        str((tool.get("function") or tool.get("custom") or tool).get("name") or tool.get("type"))
-        for tool in tools or ()
-    )
-
-
-def summary_limit(model: str, like: Json, key: str) -> int:
-    """Return room to think and to summarize. The client's own limit shows what its model accepts, and no other's."""
-    return min(max(count(like.get(key)), 4096), 16_000) if like.get("model") == model else 8192
-
-
-def without_credentials(tools: Sequence[Json]) -> list[Json]:
-    """A tool that the provider runs, such as an MCP server, may be declared with a token, also in its URL."""
-    return [{key: value for key, value in tool.items() if key not in _TOOL_CREDENTIALS} for tool in tools]
-
-
-def calls_for(choice: object) -> Calls:
-    """Read a `tool_choice` in its short form. Any other names the tools that may be called."""
-    if choice in (None, "auto"):
-        return "free"
-    return "required" if choice in ("required", "any") else "closed"
-
-
-def strict_schema(schema: Json) -> Json:
-    """Strict mode wants every property required, so each may be null instead."""
-    properties = {name: {**one, "type": [one["type"], "null"]} for name, one in schema["properties"].items()}
-    return {**schema, "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def markers_in(blocks: object) -> tuple[Json, ...]:
-    """Return the values of the cache markers on these blocks, and on the blocks inside them."""
-    if not isinstance(blocks, list):
-        return ()
-    found = [(*markers_in(block.get("content")), *map(block.get, MARKER_KEYS)) for block in blocks]
-    return tuple(marker for markers in found for marker in markers if isinstance(marker, dict))
-
-
-def has_marker(raw: bytes) -> bool:
-    return b"cache_" in raw and any(key.encode() in raw for key in MARKER_KEYS)
-
-
-def without_mark(block: Json) -> Json:
-    return {key: value for key, value in block.items() if key not in MARKER_KEYS}
-
-
-def _loaded(setup: Json) -> Json:
-    """A deferred tool is not part of the prompt until a search has loaded it."""
-    tools = setup.get("tools")
-    if not isinstance(tools, list):
-        return setup
-    return {**setup, "tools": [tool for tool in tools if not tool.get("defer_loading")]}
-
-
-def cache_mark(block: Json) -> Json:
-    return {"cache_control": block["cache_control"]} if block.get("cache_control") else {}
 
 
 def added_output(bodies: Sequence[Json], *keys: str) -> Json | None:

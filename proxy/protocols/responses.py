@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from proxy.protocols.markers import has_marker, markers_in
 from proxy.protocols.message import (
     Message,
     Part,
@@ -20,18 +21,11 @@ from proxy.protocols.message import (
     thinking_part,
     tools_part,
 )
-from proxy.protocols.protocol import (
-    GENERATION_KEYS,
-    Envelope,
-    Protocol,
-    added_output,
-    calls_for,
-    has_marker,
-    markers_in,
-    strict_schema,
-)
+from proxy.protocols.own_fields import GENERATION_KEYS
+from proxy.protocols.protocol import Envelope, Protocol, added_output
 from proxy.protocols.responses_stream import ResponsesStream
 from proxy.protocols.sse import frame
+from proxy.protocols.tool_specs import calls_for, strict_schema
 from proxy.protocols.usage import Usage, read_responses_usage, write_responses_usage
 from proxy.protocols.wire import Json, loads
 

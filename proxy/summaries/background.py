@@ -25,7 +25,7 @@ from proxy.summaries.leases import Claim
 from proxy.summaries.of_branch import abandoned_branch, summarize_branch
 from proxy.summaries.of_history import HistorySummary
 from proxy.summaries.of_results import summarize_results
-from proxy.summaries.summarizer import NoSummary
+from proxy.summaries.writer import NoSummary
 
 _BATCHES_AT_ONCE = 4  # in the whole process
 

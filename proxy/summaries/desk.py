@@ -12,7 +12,8 @@ from proxy.journal.journal import Journal
 from proxy.journal.place import Place
 from proxy.log.entries import Purpose
 from proxy.protocols.message import Usage
-from proxy.summaries.summarizer import Summaries, Writer, writer_for
+from proxy.summaries.summarizer import Summaries
+from proxy.summaries.writer import Writer, writer_for
 from proxy.upstream.http import Client
 from proxy.upstream.models import Models
 from proxy.upstream.target import Upstream

@@ -103,7 +103,8 @@ class Jobs:
 
     def take_slot(self, upstream: str) -> None:
         self._clients[upstream] += 1
-        if job := self._yielding.pop(upstream, None):
+        job = self._yielding.pop(upstream, None)
+        if job:
             job.task.cancel()
 
     def free_slot(self, upstream: str) -> None:

@@ -14,7 +14,7 @@ from proxy.protocols.message import Message
 from proxy.protocols.wire import loads
 from proxy.summaries.desk import Desk
 from proxy.summaries.hooks import CompactionPlan
-from proxy.summaries.summarizer import NoSummary
+from proxy.summaries.writer import NoSummary
 from proxy.tasks import offload
 
 _REMEMBERED = 4  # summaries for each root
@@ -32,9 +32,8 @@ class HistorySummary:
         self._in_place = in_place(situation, wanted)
         standing = situation.view.layout.compaction
         self.previous = standing.summary if standing else ""
-        self.shown_depth = (
-            self._in_place.depth if self._in_place else wanted.cut.depth
-        )  # the summarizer sees all before
+        # The summarizer sees all before this.
+        self.shown_depth = self._in_place.depth if self._in_place else wanted.cut.depth
 
     async def write(self, earlier: Lru[str, list[Written]]) -> Draft:
         """Raise NoSummary if there is none to be had."""

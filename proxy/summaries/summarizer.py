@@ -1,28 +1,23 @@
 """Asking a model for a summary: in place, where the prompt cache pays for it, or standalone."""
 
 import asyncio
-import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from urllib.parse import quote
 
-from msgspec import Struct, field
 from msgspec.structs import replace
-from multidict import CIMultiDict
-from yarl import URL
 
-from proxy.config import Summarizer
 from proxy.context.prompt import clipped, prompt, tagged
+from proxy.context.tokens import DEFAULT_RATIO
 from proxy.context.transcript import chunks, looks_like_refusal, looks_like_summary
 from proxy.events import log
 from proxy.log.entries import Purpose
-from proxy.protocols import PROTOCOLS
 from proxy.protocols.errors import Refusal, Sent, diagnose, error_in
 from proxy.protocols.message import Message, Reply, Usage
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.splice import Splice
 from proxy.protocols.sse import BrokenStream
 from proxy.protocols.wire import MISSHAPEN, Json, loads, utf8, well_formed
+from proxy.summaries.writer import NoSummary, Writer
 from proxy.upstream import sdk
 from proxy.upstream.caller import Caller
 from proxy.upstream.http import CONNECTION_FAULTS, Client, described
@@ -30,61 +25,18 @@ from proxy.upstream.target import Upstream
 
 _MOST_BYTES = 16 << 20
 _LARGEST_CHUNK = 100_000  # tokens
+_MOST_TRIES = 3  # each with smaller chunks
+_MOST_OUTPUT, _OUTPUT_SHARE = 16_000, 5  # tokens, or one in so many of a small window
+_USUAL_LIMIT = 4096  # tokens; a summary that has this much room is given no limit of its own
+_CHUNK_FILL = 0.85  # of the room for a chunk; the rest allows for the estimate's error
+_FRAME_WEIGHT = _LEAST_CHUNK_WEIGHT = 300  # of the prompt's fixed text, and of a chunk that is worth a request
+_AFTER_OVERFLOW = 0.75  # of a request that was too large: the most that the window is taken to be
+_LEAST_COUNT, _READ_IN_PART = 200, 0.3  # usage from so many tokens up to this share of the request shows truncation
+_PING_WITHIN = 60  # bytes from the start of a chunk
+_FAILED_STOPS = {"calls": "the model called a tool", "end": "it is empty"}
 # Some chat templates open the tag themselves, so that only its end is in the reply.
 _INLINE_THINKING = re.compile(r"\A(\s*<(think|thought)>.*?</\2>|((?!<think>).)*?\n</think>\n)", re.DOTALL)
 Charge = Callable[[Purpose, Upstream, str, Usage, bool], Awaitable[None]]
-
-
-class NoSummary(Exception):
-    """The message says why, and holds no text of the conversation."""
-
-    def __init__(self, cause: str, refusal: Refusal | None = None, *, silent: bool = False) -> None:
-        super().__init__(cause)
-        self.refusal, self.silent = refusal, silent
-
-
-class Writer(Struct, frozen=True):
-    """The model that writes standalone summaries, and how to reach it."""
-
-    protocol: Protocol
-    upstream: Upstream
-    url: str
-    headers: dict[str, str]
-    model: str
-    thinking: str | None
-    like: Json  # the client's request, if this provider is known to accept its form
-    routing: Json = field(default_factory=dict)  # its fields that say where the text may go, and who pays
-
-    @property
-    def caller(self) -> Caller:
-        path, scope = URL(self.url, encoded=True).raw_path, f"summarizer:{self.upstream.name}"
-        return Caller(self.protocol, self.upstream, path, "", CIMultiDict(self.headers), scope, "")
-
-
-def writer_for(caller: Caller, model: str, fields: Json, settings: Summarizer) -> Writer:
-    """The client's credential goes only to the client's own upstream."""
-    upstream = Upstream(settings.base_url) if settings.base_url else caller.upstream
-    elsewhere = upstream.name != caller.upstream.name
-    usual = "messages" if upstream.origin.endswith(".anthropic.com") else "chat"
-    protocol = PROTOCOLS[settings.protocol or (usual if elsewhere else caller.protocol.name)]
-    name, same_route = settings.model or model, not elsewhere and protocol is caller.protocol
-    headers: dict[str, str] = {"authorization": upstream.authorization} if upstream.authorization else {}
-    if settings.api_key_env:
-        if not (key := os.environ.get(settings.api_key_env, "").strip()):
-            raise NoSummary(f"summarizer.api_key_env names {settings.api_key_env}, which is not set")
-        headers |= protocol.credential(key)
-    elif upstream.origin == caller.upstream.origin:
-        headers |= {key.lower(): value for key, value in caller.for_new_body(follow_up=True).items()}
-        if not same_route and (
-            key := headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
-        ):
-            headers = protocol.credential(key) | headers
-    path = caller.path if same_route else upstream.route(protocol.path)
-    if same_route and caller.model and settings.model:
-        path = path.replace(f"/deployments/{caller.model}/", f"/deployments/{quote(name, safe='')}/")
-    url = str(upstream.url(path, caller.query if same_route else ""))
-    routing = caller.protocol.routing(fields, protocol) if upstream.origin == caller.upstream.origin else {}
-    return Writer(protocol, upstream, url, headers, name, settings.thinking, fields if same_route else {}, routing)
 
 
 class Summaries:
@@ -110,20 +62,17 @@ class Summaries:
 
     async def ask(self, writer: Writer, text: str, limit: int = 0) -> str:
         protocol = writer.protocol
-        body = protocol.standalone(writer.model, prompt("summarizer"), well_formed(text), writer.thinking, writer.like)
-        body = writer.routing | (protocol.with_limit(body, limit) if limit else body)
-        sent = Sent(len(utf8(text)) // 3, len(text), limit)
+        asked = protocol.standalone(writer.model, prompt("summarizer"), well_formed(text), writer.thinking, writer.like)
+        bare = writer.routing | (protocol.with_limit(asked, limit) if limit else asked)
+        body = protocol.with_usage(bare) if writer.asks_usage else bare
+        sent = Sent(int(len(utf8(text)) * DEFAULT_RATIO), len(text), limit)
         try:
             return await self._send(writer, body, sent)
         except NoSummary as fault:
-            cause = fault.refusal.cause if fault.refusal else ""
-            if cause == "unexplained" and writer.thinking:  # each family of models takes other levels, or none
-                log.warning("summarizer_thinking_refused", model=writer.model, effect="it is asked without")
-                return await self.ask(replace(writer, thinking=None), text, limit)
-            if cause != "stream_options" or "stream_options" not in body:
+            plainer = _plainer(writer, fault, has_usage_option=body is not bare)
+            if plainer is None:
                 raise
-        del body["stream_options"]
-        return await self._send(writer, body, sent)
+        return await self.ask(plainer, text, limit)
 
     async def _send(self, writer: Writer, body: Json, sent: Sent) -> str:
         protocol, headers = writer.protocol, {**writer.headers, "x-tailfold-purpose": self._purpose}
@@ -144,23 +93,24 @@ class Summaries:
         self, writer: Writer, messages: Sequence[Message], previous: str, instructions: str, window: int, ratio: float
     ) -> str:
         """Summarize a transcript of any length, in chunks that each update the summary so far."""
-        for _ in range(3):
-            output = min(window // 5, 16_000)
-            weight = int(min(window - 2 * output, _LARGEST_CHUNK) * 0.85 / ratio) - len(instructions) - 300
-            if weight < 300:
+        for _ in range(_MOST_TRIES):
+            output = min(window // _OUTPUT_SHARE, _MOST_OUTPUT)
+            room = min(window - 2 * output, _LARGEST_CHUNK)  # the summary so far takes as much as the next
+            weight = int(room * _CHUNK_FILL / ratio) - len(instructions) - _FRAME_WEIGHT
+            if weight < _LEAST_CHUNK_WEIGHT:
                 break
             summary = previous
             try:
                 for chunk in await asyncio.to_thread(chunks, messages, weight):
                     earlier = tagged("previous-summary", clipped(summary, int(output / ratio)))
                     text = prompt("standalone", previous=earlier, transcript=chunk, instructions=instructions)
-                    summary = await self.ask(writer, text, output if output < 4096 else 0)
+                    summary = await self.ask(writer, text, output if output < _USUAL_LIMIT else 0)
                 return summary
             except NoSummary as fault:
                 if not fault.refusal or fault.refusal.cause not in ("overflow", "output_budget", "payload"):
                     raise
                 sent = int((len(utf8(text)) * ratio) + output)
-                window = min(fault.refusal.window or sent // 2, sent * 3 // 4)
+                window = min(fault.refusal.window or sent // 2, int(sent * _AFTER_OVERFLOW))
         raise NoSummary("no part of the transcript fits the summarizer's window")
 
     async def _collect(
@@ -171,7 +121,7 @@ class Summaries:
             data += chunk
             if len(data) > _MOST_BYTES:
                 raise NoSummary("its answer has no end")
-            if b'"ping"' not in chunk[:60] and (b"data:" in chunk or chunk.strip()[:1] not in (b"", b":")):
+            if not _is_keepalive(chunk):
                 deadline.reschedule(asyncio.get_running_loop().time() + self._silence)
         error: bytes | None = bytes(data)
         try:
@@ -188,20 +138,33 @@ class Summaries:
 
     async def _text(self, reply: Reply, upstream: Upstream, model: str, sent: Sent) -> str:
         tokens = sent.tokens
-        usage = reply.usage if reply.usage.input else Usage(tokens, 0, 0, len(reply.text) // 4)
+        usage = reply.usage if reply.usage.input else Usage(tokens, 0, 0, int(len(reply.text) * DEFAULT_RATIO))
         await self._charge(self._purpose, upstream, model, usage, bool(reply.usage.input))
         text = _INLINE_THINKING.sub("", reply.text).strip()
-        if 200 <= reply.usage.input < tokens * 0.3:
+        if _LEAST_COUNT <= reply.usage.input < tokens * _READ_IN_PART:
             raise NoSummary("the server read only a part of the request", Refusal("overflow", reply.usage.input))
         if 0 < sent.limit <= reply.usage.output:  # llama.cpp calls that "completed" on Responses
             raise NoSummary("it was cut off")
         if reply.stop != "end" or not text:
-            raise NoSummary(
-                {"calls": "the model called a tool", "end": "it is empty"}.get(reply.stop, "it was cut off")
-            )
+            raise NoSummary(_FAILED_STOPS.get(reply.stop, "it was cut off"))
         if looks_like_refusal(text) if self._purpose == "prune" else not looks_like_summary(text):
             raise NoSummary("the reply is no summary")
         return text
 
     def _silent(self) -> NoSummary:
         return NoSummary(f"the model was silent for {self._silence:g} s (summarizer.timeout)", silent=True)
+
+
+def _plainer(writer: Writer, fault: NoSummary, *, has_usage_option: bool) -> Writer | None:
+    """Return the writer without an option that it may have refused. The client's routing fields are never dropped."""
+    cause = fault.refusal.cause if fault.refusal else None
+    if cause == "unexplained" and writer.thinking:  # each family of models takes other levels, or none
+        log.warning("summarizer_thinking_refused", model=writer.model, effect="it is asked without")
+        return replace(writer, thinking=None)
+    if cause in ("unexplained", "stream_options") and has_usage_option:
+        return replace(writer, asks_usage=False)
+    return None
+
+
+def _is_keepalive(chunk: bytes) -> bool:
+    return b'"ping"' in chunk[:_PING_WITHIN] or (b"data:" not in chunk and chunk.strip()[:1] in (b"", b":"))

@@ -4,7 +4,8 @@ import pytest
 from aiohttp import web
 
 from proxy.protocols import PROTOCOLS
-from proxy.summaries.summarizer import NoSummary, Summaries, Writer
+from proxy.summaries.summarizer import Summaries
+from proxy.summaries.writer import NoSummary, Writer
 from proxy.upstream.target import Upstream
 from tests.upstream.mock import Mock
 
