@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from proxy.context import signs, trials
 from proxy.context.actions import Need
-from proxy.context.lessons import Lesson, Overflowed, Stated, TrialFailed, TrialPassed, Upheld
+from proxy.context.lessons import Guessed, Lesson, Overflowed, Stated, TrialFailed, TrialPassed, Upheld
 from proxy.context.outgoing import MOST_HIDDEN_ROUNDS, intercepted
 from proxy.context.progress import learned
 from proxy.context.readings import read_length_stop, read_usage
@@ -95,7 +95,9 @@ def _served(situation: Situation, reply: Reply, tried: Tried) -> Serve | None:
 def _judge_answer_in_net(situation: Situation, outcome: Answered, tried: Tried) -> Judgement:
     verdict, lessons = _judge(situation, outcome, tried)
     if _sends_whole_history(situation) and _overflow_in(lessons) and not outcome.sent_on:
-        return _SEND, [TrialFailed()]  # it is too large; the request fails again, and the net goes on
+        if not any(isinstance(lesson, Guessed) for lesson in lessons):
+            return _SEND, [TrialFailed()]  # it is too large; the request fails again, and the net goes on
+        verdict = DELIVER  # a guess is too little reason to give up the one form that gets an answer
     undecided = outcome.stage == "head" and verdict is DELIVER
     return verdict, lessons if undecided else [TrialPassed(), *lessons]
 

@@ -12,6 +12,7 @@ from proxy.protocols.message import Reply
 
 DOUBT = 0.35  # by which the estimate of what no provider has counted may be off
 _PROBE_STEP = 1.25  # a count is asked for when a request is this much larger than any that was counted
+_CLOSER_PROBE_STEP = 1.08  # or this much, after a count that was low, but not low enough to tell
 _JUMP = 1.5  # of the estimate; tokenizers differ by less
 _WORTH_COUNTING = 400  # tokens that no provider has counted
 _LEAST_COUNT = 200  # tokens; less is a placeholder, not a count
@@ -69,7 +70,10 @@ def wants_probe(situation: Situation) -> bool:
         return False
     if situation.window:
         return is_doubtful(situation)
-    return situation.grown and situation.size > _PROBE_STEP * max(situation.known.read_whole, situation.beliefs.probed)
+    read, probed = situation.known.read_whole, situation.beliefs.probed
+    fell_short = 0 < read < probed * _STEADY
+    step = _CLOSER_PROBE_STEP if fell_short else _PROBE_STEP
+    return situation.grown and situation.size > step * max(read, probed)
 
 
 def is_blank(reply: Reply) -> bool:

@@ -112,6 +112,12 @@ def _without_tools(situation: Situation, cause: Cause) -> Trial | None:
     return trial
 
 
+def _own_bytes_unless_cut(situation: Situation, cause: Cause) -> Trial | None:
+    """A server that seems to truncate would answer them in part, so there they come last."""
+    guess = situation.beliefs.guess
+    return None if guess and guess.truncates else _own_bytes(situation, cause)
+
+
 def _own_bytes(situation: Situation, cause: Cause) -> Trial | None:
     if not _history_may_fit(situation):
         return None
@@ -166,10 +172,11 @@ NET: tuple[Propose, ...] = (
     _same_again,
     _without_markers,
     _without_tools,
-    _own_bytes,
+    _own_bytes_unless_cut,
     _whole_history,
     _record_and_tail,
     _bare_record_and_tail,
+    _own_bytes,
 )
 FOR_AN_ATTACHMENT: tuple[Propose, ...] = (_without_recalled_attachments, _without_old_attachments)
 
@@ -181,9 +188,6 @@ def _adds_options(situation: Situation) -> bool:
 def _history_may_fit(situation: Situation) -> bool:
     """A server that truncates gets no benefit of the doubt, since it would answer in any case."""
     window = window_of(situation.known, situation.policy.context_window)  # a guess is no reason not to try
-    guess = situation.beliefs.guess
-    if guess and guess.truncates:
-        window = situation.window
     if window is None:
         return True
     return situation.history_size <= window.tokens * (1 if window.truncates else _MAY_FIT)
