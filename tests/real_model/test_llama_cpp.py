@@ -138,9 +138,12 @@ async def test_a_background_summary_gives_way_to_the_agent_and_finishes_while_it
         chain = await connect(server, "chat", True, compaction=early)
         client, tap, server_log = chain.client, chain.tap, tmp_path / "server.log"
         await client.say(INSTRUCTION, limit=4)
-        for number in range(100):
-            if (await client.say(report(number, 150), limit=4)).input > 16_000:
+        jobs = chain.service.runtime.background.jobs
+        for number in range(11):
+            await client.say(report(number, 150), limit=4)
+            if not jobs.slot_is_idle(tap.url):
                 break
+        assert not jobs.slot_is_idle(tap.url), "no summary has begun"
 
         for number in range(3):
             await until(lambda: any(b"delta" in one.answer for one in tap.summaries[number:]), 300)  # noqa: B023
@@ -151,9 +154,10 @@ async def test_a_background_summary_gives_way_to_the_agent_and_finishes_while_it
             await until(lambda: server_log.read_text().count("cancel task") == number + 1)  # noqa: B023
 
         started = time.monotonic()
-        await until(lambda: chain.service.runtime.background.jobs.slot_is_idle(tap.url), 300)
+        await until(lambda: jobs.slot_is_idle(tap.url), 300)
         print(f"The summary took {time.monotonic() - started:.1f} s")
-        assert (await client.say("And now?", limit=4)).input < 16_000
+        # A client with no tools cannot recall, so the summary is used only once a request reaches the reserve.
+        await client.say(report(99, 400), limit=4)
     (edit,) = chain.edits()
     assert edit.reason == "proactive"
     assert edit.change.summary
