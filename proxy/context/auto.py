@@ -11,7 +11,7 @@ from proxy.context.actions import Action, Apply, Postpone
 from proxy.context.cut import Cut, find_cut, tail_for_results
 from proxy.context.files import shown_by_shell, touches
 from proxy.context.folding import fold_at
-from proxy.context.record import block_text
+from proxy.context.record import block_text, messages_at
 from proxy.context.repeats import repeated_calls
 from proxy.context.room import SMALLEST_MANAGED, Room
 from proxy.context.situation import Situation
@@ -68,12 +68,12 @@ def fold_reason(situation: Situation) -> str | None:
         return "threshold"
     if situation.cache_is_gone:
         return "cache expired"
-    if (
-        at_stake.freed < LEAST_FOLD
-        or situation.reread_cost < PATIENCE * (cache.write - cache.read) * at_stake.rewritten
-    ):
+    rewrite_cost = (cache.write - cache.read) * at_stake.rewritten
+    if at_stake.freed < LEAST_FOLD or situation.reread_cost < PATIENCE * rewrite_cost:
         return None
-    return None if at_stake.freed < MOST_DEFERRED * LEAST_FOLD and _works_on_files(situation) else "pays"
+    if at_stake.freed < MOST_DEFERRED * LEAST_FOLD and _works_on_files(situation):
+        return None
+    return "pays"
 
 
 def when_it_pays(situation: Situation) -> Action | None:
@@ -104,8 +104,7 @@ def fold_to(situation: Situation, cut: Cut | None, reason: str, most_tokens: int
     standing = view.items[view.history.lead + len(view.layout.blocks) : view.index(view.layout.cut)]
     freed += sum(item.message.weight for item in standing if item.source.role != "system")  # steps kept so far
     history = view.history
-    kept = [history.messages[history.start(at) : history.start(at + 1)] for at in fold.kept]
-    added = sum(message.weight for messages in kept for message in messages)
+    added = sum(message.weight for depth in fold.kept for message in messages_at(history, depth))
     added += len(utf8(block_text(history, view.layout, fold))) + situation.coming_weight
     after = situation.scale.size(situation.weight - freed + added)
     return Apply(fold, reason, after) if after <= most_tokens else None
@@ -131,8 +130,5 @@ def _works_on_files(situation: Situation) -> bool:
     view = situation.view
     if situation.history.last.role != "tool":
         return False
-    index, calls = view.unseen, []
-    while index and view.items[index - 1].source.role == "assistant":
-        index -= 1
-        calls += view.items[index].source.of("call")
+    calls = [call for at in view.answer_before(view.unseen) for call in view.items[at].source.of("call")]
     return any(touches(call) or shown_by_shell(call) for call in calls)

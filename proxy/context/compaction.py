@@ -8,22 +8,26 @@ from proxy.context import auto
 from proxy.context.actions import Apply, Discard, Draft, Summarize
 from proxy.context.cut import Cut, find_cut, standing_cut
 from proxy.context.digest import compaction_at, hides_summary
-from proxy.context.origins import is_output
+from proxy.context.origins import sender_at
 from proxy.context.prompt import clipped
 from proxy.context.quotes import pinned_weight
 from proxy.context.record import block_text
 from proxy.context.room import Room
+from proxy.context.senders import TOOL
 from proxy.context.situation import Situation
 from proxy.context.view import Item
 from proxy.log.edits import Compaction, Fold
 from proxy.protocols.wire import utf8
 
 _USUAL_SUMMARY = 1500  # tokens
-_NAMES_SHARE = 0.15  # of what is folded, that the digest's names are expected to take
+_NAMES_SHARE = 0.15  # of what it covers, that the digest's names are expected to take
 _EXPECTED_RECORD_SHARE, _LARGEST_RECORD_SHARE = 0.8, 0.85  # of what the record replaces
 _USABLE_WINDOW = 0.94  # the rest allows for the estimate's error and a short reply
 _RECORD_FRAME = 470  # weight of a record's fixed text
 _LEAST_SUMMARY = 200  # weight below which a clipped summary says nothing
+_LONGEST_SUMMARY = 2  # times the length that was asked for
+_SUMMARY_SHARE = 3  # where room is short, a summary still gets one in so many of the record's tokens
+_RISKED_SHARE = 4  # one in so many of the tokens for instructions are used even if there seems to be no room
 _LEAST_TIGHTENING = 10  # tokens; less is within the error of an estimate
 _LEAST_GAIN = 64  # a compaction must free this part of the request: one in so many tokens
 RECORD_FULL, SAFETY_NET, _RESTORED = "record full", "safety net", "room again"
@@ -38,21 +42,21 @@ def plan_cut(situation: Situation, room: Room, least_gain: int, tails: Sequence[
         cut = _cut_with_tail(situation, scale.weight_of(keep))
         if cut is None:
             return None
-        if _folded(situation, cut.depth) < least_gain:  # known without reading the history
+        if _covered(situation, cut.depth) < least_gain:  # known without reading the history
             continue
-        folded = _freeable(situation, cut.depth)
+        covered = _freeable(situation, cut.depth)
         digest = min(
             room.instructions,
-            quoted_tokens(situation, cut.depth, room.instructions) + min(room.names, folded * _NAMES_SHARE),
+            quoted_tokens(situation, cut.depth, room.instructions) + min(room.names, covered * _NAMES_SHARE),
         )
-        record = min(digest + min(room.summary, _USUAL_SUMMARY), folded * _EXPECTED_RECORD_SHARE)
-        if folded - record - scale.tokens_in(_RECORD_FRAME) >= least_gain:
+        record = min(digest + min(room.summary, _USUAL_SUMMARY), covered * _EXPECTED_RECORD_SHARE)
+        if covered - record - scale.tokens_in(_RECORD_FRAME) >= least_gain:
             return cut
     return None
 
 
 def requested_cut(situation: Situation) -> Cut | None:
-    """Someone asked, so fold at least half, however small the view."""
+    """Someone asked, so summarize at least half, however small the view."""
     view = situation.view
     half = (view.weight - view.weight_before(view.history.lead)) // 2
     return _cut_with_tail(situation, min(situation.scale.weight_of(situation.room.tail), half))
@@ -67,14 +71,15 @@ def summarize_now(situation: Situation, cut: Cut, room: Room, reason: str, focus
 
 def summarize_ahead(situation: Situation, *, turn_ended: bool) -> Summarize | None:
     """After a reply, return the summary that a later request will want."""
-    room, drafts, everything = situation.room, situation.drafts, len(situation.history.ids)
+    drafts, everything = situation.drafts, len(situation.history.ids)
     if drafts.paused:
         return None
     if situation.focus is not None and turn_ended:
         cut = requested_cut(situation) if drafts.begun != situation.focus else None
-        return Summarize(cut, room, "model", situation.focus, everything) if cut else None
-    if drafts.begun is not None or not wants_summary(situation) or not in_background(situation, room):
+        return Summarize(cut, situation.room, "model", situation.focus, everything) if cut else None
+    if drafts.begun is not None or not wants_summary(situation) or not in_background(situation, situation.room):
         return None
+    room = situation.room
     if _record_is_full(situation):
         return Summarize(_oldest_blocks(situation), room, RECORD_FULL, "", everything)
     # In the reserve a smaller gain will do, since the agent would otherwise have to wait. What a fold frees is no gain.
@@ -86,6 +91,8 @@ def summarize_ahead(situation: Situation, *, turn_ended: bool) -> Summarize | No
 
 def wants_summary(situation: Situation) -> bool:
     """Where `auto` can fold, a summary is wanted only for what no fold would free."""
+    if situation.is_small and len(situation.view.layout.blocks) <= 1:
+        return False
     room, size = situation.room, situation.size
     threshold = min(room.early, room.limit)
     if size <= threshold or not auto.folds(situation):
@@ -121,7 +128,7 @@ def use_draft(situation: Situation, draft: Draft, room: Room) -> Apply | Discard
 
 
 def tightened(situation: Situation, room: Room, reason: str, least_gain: int = 0) -> Apply | None:
-    """Write the standing record anew for less room, when there is nothing more to fold."""
+    """Write the standing record anew for less room, when there is nothing more to put into it."""
     cut = situation.view.layout.cut
     if not cut or _freeable(situation, cut) - situation.scale.tokens_in(_RECORD_FRAME) <= least_gain:
         return None
@@ -135,7 +142,7 @@ def restored(situation: Situation) -> Apply | None:
     if standing is None or not hides_summary(standing):
         return None
     tokens = situation.scale.tokens_in(len(utf8(standing.summary)))
-    if tokens >= 2 * room.summary or situation.size + tokens + room.names >= min(room.early, room.limit):
+    if tokens >= _LONGEST_SUMMARY * room.summary or situation.size + tokens + room.names >= min(room.early, room.limit):
         return None
     return _rewritten(situation, standing.cut, room, _RESTORED)
 
@@ -148,7 +155,7 @@ def _rewritten(situation: Situation, cut: int, room: Room, reason: str) -> Apply
 def _applied(situation: Situation, draft: Draft, room: Room) -> Apply:
     change = _compaction(situation, draft, room)
     written = situation.scale.tokens_in(len(utf8(block_text(situation.history, situation.view.layout, change))))
-    return Apply(change, draft.reason, situation.size - _folded(situation, draft.cut) + written, draft=draft)
+    return Apply(change, draft.reason, situation.size - _covered(situation, draft.cut) + written, draft=draft)
 
 
 def _cut_with_tail(situation: Situation, keep: int) -> Cut | None:
@@ -162,9 +169,8 @@ def _cut_with_tail(situation: Situation, keep: int) -> Cut | None:
 
 def _record_is_full(situation: Situation) -> bool:
     blocks = situation.view.layout.blocks
-    written = sum(
-        [len(line) for block in blocks if isinstance(block, Fold) for line in block.lines if type(line) is str]
-    )
+    lines = [line for block in blocks if isinstance(block, Fold) for line in block.lines]
+    written = sum([len(line) for line in lines if isinstance(line, str)])
     return len(blocks) > 1 and situation.scale.tokens_in(written) > situation.room.lines
 
 
@@ -180,15 +186,15 @@ def quoted_tokens(situation: Situation, cut: int, most: int) -> int:
     """Estimate the tokens of the user's words before a cut, up to the most that a record would quote."""
     history, policy, weight, enough = situation.history, situation.policy, 0, situation.scale.weight_of(most)
     for index in range(history.start(cut) - 1, history.lead - 1, -1):
-        message, before = history.messages[index], history.messages[index - 1]
-        if message.role == "user" and not is_output(before.text if before.role == "assistant" else "", message, policy):
+        message = history.messages[index]
+        if message.role == "user" and sender_at(history.messages, index, policy) is not TOOL:
             weight += message.weight
         if weight >= enough:
             return most
     return situation.scale.tokens_in(weight)
 
 
-def _folded(situation: Situation, cut: int) -> int:
+def _covered(situation: Situation, cut: int) -> int:
     """Return the tokens of the blocks and the messages before a cut, less the system messages, which are carried."""
     view, lead = situation.view, situation.history.lead
     blocks = sum(block.cut <= cut for block in view.layout.blocks)
@@ -206,20 +212,24 @@ def _own_weight(item: Item) -> int:
 
 
 def _freeable(situation: Situation, cut: int) -> int:
-    return _folded(situation, cut) - situation.scale.tokens_in(pinned_weight(situation.view, cut, situation.policy))
+    return _covered(situation, cut) - situation.scale.tokens_in(pinned_weight(situation.view, cut, situation.policy))
 
 
 def _compaction(situation: Situation, draft: Draft, room: Room) -> Compaction:
     """Fit the summary and the digest into what the tail leaves, and into less than they replace."""
-    scale, folded = situation.scale, _freeable(situation, draft.cut)
+    scale, covered = situation.scale, _freeable(situation, draft.cut)
     frame = scale.tokens_in(_RECORD_FRAME)
-    available = int(room.window * _USABLE_WINDOW) - (situation.size - folded) - frame
+    available = int(room.window * _USABLE_WINDOW) - (situation.size - covered) - frame
     if draft.reason not in _MAY_GROW:
-        available = min(available, int(folded * _LARGEST_RECORD_SHARE) - frame)
+        available = min(available, int(covered * _LARGEST_RECORD_SHARE) - frame)
     quoted = quoted_tokens(situation, draft.cut, room.instructions)
-    most = scale.weight_of(min(2 * room.summary, max(available - quoted - room.names, available // 3)))
+    most = scale.weight_of(
+        min(_LONGEST_SUMMARY * room.summary, max(available - quoted - room.names, available // _SUMMARY_SHARE))
+    )
     # A window that is a guess may seem to leave no room, and the user's words are worth the risk.
-    available = max(available, min(room.instructions // 4, int(folded * _LARGEST_RECORD_SHARE) - frame, quoted + frame))
+    available = max(
+        available, min(room.instructions // _RISKED_SHARE, int(covered * _LARGEST_RECORD_SHARE) - frame, quoted + frame)
+    )
     summary = draft.summary
     if (weight := len(utf8(summary))) > most:
         summary = clipped(summary, most * len(summary) // weight) if most > _LEAST_SUMMARY else ""

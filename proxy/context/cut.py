@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from proxy.config import Policy
-from proxy.context.origins import answer_before, is_output
+from proxy.context.origins import is_output
 from proxy.context.view import View
 from proxy.protocols.message import Part
 
@@ -19,7 +19,7 @@ class Cut(Struct, frozen=True, gc=False):
 
 
 def find_cut(view: View, keep: int, policy: Policy) -> Cut | None:
-    """Return where the tail starts, or None when nothing is old enough to fold.
+    """Return where the tail starts, or None when nothing is old enough to leave.
 
     The tail weighs at most `keep`, except that it always holds what the model has not yet answered.
     """
@@ -33,10 +33,10 @@ def find_cut(view: View, keep: int, policy: Policy) -> Cut | None:
 
 
 def last_cut(view: View, policy: Policy) -> Cut | None:
-    """Return the cut of last resort, which folds all but the newest user message."""
+    """Return the cut of last resort, whose tail is the newest user message at most."""
     index = next(at for at in range(len(view.items) - 1, -1, -1) if view.items[at].source.role != "system")
-    newest, depth = view.items[index].source, len(view.history.ids)
-    if (newest.role == "tool" or is_output(answer_before(view, index), newest, policy)) and depth > view.layout.cut:
+    depth = len(view.history.ids)
+    if is_output(view, index, policy) and depth > view.layout.cut:
         return Cut(depth, 0, True)
     return next(_cuts(view, policy), None)
 
@@ -76,7 +76,7 @@ def _cuts(view: View, policy: Policy) -> Iterator[Cut]:
             earlier = view.history.messages[: view.history.start(item.depth)]  # its call can be kept beside the record
             waiting -= {part.call_id for message in earlier for part in message.parts if part.lingers}
         if item.source.role != "system":
-            opener = "tool" if is_output(answer_before(view, index), item.source, policy) else item.source.role
+            opener = "tool" if is_output(view, index, policy) else item.source.role
         opens = opener == "user" or (opener == "assistant" and previous.source.role != "assistant")
         if opens and not waiting and previous.depth < item.depth:
             yield Cut(item.depth, view.weight - previous.weight, opener == "assistant")
@@ -85,12 +85,8 @@ def _cuts(view: View, policy: Policy) -> Iterator[Cut]:
 def _is_late(view: View, index: int) -> bool:
     """Return whether a message holds a result whose call is not in the answer just before it."""
     results = {part.call_id for part in view.items[index].source.parts}
-    while index and view.items[index - 1].source.role != "assistant":
-        index -= 1
-    while index and view.items[index - 1].source.role == "assistant":
-        index -= 1
-        results -= {part.call_id for part in view.items[index].source.parts}
-    return bool(results - {""})
+    asked = {part.call_id for at in view.answer_before(index) for part in view.items[at].source.parts}
+    return bool(results - asked - {""})
 
 
 def _answers(part: Part) -> bool:

@@ -8,17 +8,23 @@ from proxy.protocols.wire import json_object
 
 # By tool name, in lower case and without underscores.
 _READERS = frozenset({"read", "readfile", "view", "viewfile", "viewimage", "notebookread", "cat", "openfile"})
-_WRITERS = frozenset(
-    {"write", "edit", "multiedit", "notebookedit", "writefile", "editfile", "createfile", "patch", "replace"}
-    | {"strreplace", "strreplaceeditor", "strreplacebasededittool", "searchreplace", "writetofile", "deletefile"}
+_OVERWRITERS = frozenset({"write", "writefile", "createfile", "writetofile", "deletefile"})
+_WRITERS = _OVERWRITERS | frozenset(
+    {"edit", "multiedit", "notebookedit", "editfile", "patch", "replace"}
+    | {"strreplace", "strreplaceeditor", "strreplacebasededittool", "searchreplace"}
 )
 _RANGE_KEYS = ("offset", "limit", "view_range", "start_line", "end_line")
 _PATH_KEYS = ("path", "file_path", "filePath", "notebook_path", "target_file", "filename", "file")
 # Codex and opencode send patches as text: on lines of their own, or, in Codex's `exec` tool, inside a string literal.
 _HEADING = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): "
 _PRINTS = re.compile(r"(?:^|[\s;&|('\"])(?:cat|sed|nl|head|tail) ([^|;&<>\n]{1,400}+)(?![<>])")
+_ERRORS_ASIDE = re.compile(r" 2>(?:&1|\s?/dev/null)")
+_COMMAND_KEYS = ("cmd", "command", "commands")
+# Codex's `exec` tool takes a script that may run several commands: `tools.exec_command({cmd: "cat SKILL.md"})`.
+_COMMAND_IN_SCRIPT = re.compile(r"""\b(?:cmd|command)["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*+)\1""")
 _PATH = re.compile(r"(?<![^\s'\"])[\w./~@-]*\w\.[A-Za-z]\w{0,9}(?![^\s'\"])")
-_LONGEST_COMMAND = 2000  # characters
+_LONGEST_COMMAND = 8000  # characters; a longer one writes a file
+LONGEST_PATH = 400
 _PATCHED = re.compile(rf"(?m)^{_HEADING}([^\n\r]{{1,400}})|{_HEADING}((?:[^\n\r\"`\\]|\\\\){{1,400}})")
 
 
@@ -33,16 +39,35 @@ def files_touched(messages: Iterable[Message]) -> tuple[tuple[str, ...], tuple[s
     return tuple(path for path in latest if not touched[path]), tuple(path for path in latest if touched[path])
 
 
+def files_read(call: Part) -> list[str]:
+    return [path for path, modified in touches(call) if not modified] or shown_by_shell(call)
+
+
 def shown_by_shell(call: Part) -> list[str]:
     """Return the files that a shell command prints, as Codex reads them: `sed -n '1,80p' src/a.py`."""
-    arguments = (json_object(call.text) or {}) if len(call.text) <= _LONGEST_COMMAND else {}
-    command = arguments.get("cmd") or arguments.get("command") or ""
-    text = " ".join(map(str, command)) if isinstance(command, list) else str(command)
-    return [path for words in _PRINTS.findall(text) for path in _PATH.findall(words)]
+    printed = [words for command in shell_commands(call) for words in _PRINTS.findall(_ERRORS_ASIDE.sub("", command))]
+    return [path for words in printed for path in _PATH.findall(words)]
 
 
-def reads_whole(call: Part) -> bool:
-    return plain_name(call.name) in _READERS and (json_object(call.text) or {}).keys().isdisjoint(_RANGE_KEYS)
+def shell_commands(call: Part) -> list[str]:
+    if len(call.text) > _LONGEST_COMMAND:
+        return []
+    arguments = json_object(call.text)
+    if arguments is None:
+        return [command.replace("\\n", "\n").replace("\\", "") for _, command in _COMMAND_IN_SCRIPT.findall(call.text)]
+    key = next((key for key in _COMMAND_KEYS if arguments.get(key)), None)
+    if key is None or plain_name(call.name) in _WRITERS:  # an editor's `command` is "view" or "create"
+        return []
+    if not isinstance(arguments[key], list):
+        return [str(arguments[key])]
+    words = [str(word) for word in arguments[key]]
+    return words if key == "commands" else [" ".join(words)]
+
+
+def outdates_writes(call: Part) -> bool:
+    """Return whether a call shows or replaces the whole of its file, so that no earlier write of it is needed."""
+    name = plain_name(call.name)
+    return name in _OVERWRITERS or (name in _READERS and (json_object(call.text) or {}).keys().isdisjoint(_RANGE_KEYS))
 
 
 def plain_name(tool: str) -> str:
@@ -56,7 +81,9 @@ def touches(call: Part) -> list[tuple[str, bool]]:
     if name in _READERS or name in _WRITERS:
         arguments = json_object(call.text) or {}
         modified = name in _WRITERS and arguments.get("command") != "view"
-        paths = [path for key in _PATH_KEYS if isinstance(path := arguments.get(key), str) and 0 < len(path) <= 400]
+        paths = [
+            path for key in _PATH_KEYS if isinstance(path := arguments.get(key), str) and 0 < len(path) <= LONGEST_PATH
+        ]
         if paths:
             return [(paths[0], modified)]
     if "*** " not in call.text:

@@ -1,4 +1,4 @@
-"""A path's edits, folded into one description of its view."""
+"""A path's edits, worked into one description of its view."""
 
 from collections.abc import Sequence
 

@@ -13,6 +13,8 @@ from proxy.protocols.message import Part, without_reminders
 from proxy.protocols.wire import dumps, json_object
 
 _FIRST_WORDS = 70  # characters of a result
+_FIRST_WORDS_OF_LISTING = 45  # once its line numbers are gone, these say as much
+_LINE_NUMBER = re.compile(r"^ *\d+(?:\u2192|\t *(?=\D))", re.MULTILINE)  # Claude Code, and `nl`
 _WHOLE_RESULT = 160  # a result up to this is given whole
 _VALUE, _QUESTION = 60, 600  # characters of an argument, and of all that was asked of the user
 _WHAT_RAN = frozenset({"command", "cmd", "pattern", "query", "url", "code", "subject"})
@@ -20,10 +22,18 @@ _COMMAND = 110  # characters of an argument that says what ran
 _SHORT_SUBJECT = 24  # characters
 _LONGEST_PATH = 300
 _MOST_ARGUMENTS = 4
-_CAPTIONS = frozenset({"description", "justification", "timeout", "yield_time_ms", "max_output_tokens", "workdir"})
+_CAPTIONS = frozenset(
+    {"description", "activeForm", "justification", "timeout", "yield_time_ms", "max_output_tokens", "workdir"}
+)
 _LONGEST_TOOL_NAME = 64
 _EDGES = 300, 100  # characters at a result's start and end in which its exit code is looked for
-_EXIT = re.compile(r"(?:exit(?:ed)?(?: with)? (?:code|status)|returncode)\W{0,3}(-?\d{1,3})\b", re.IGNORECASE)
+# It opens a line, a tag or a field. In the middle of a sentence it is more likely a file's own text.
+_EXIT = re.compile(
+    r"(?:^[\[(]?(?:Error: )?(?:(?:The )?(?:Process|Command) (?:\w+ with )?)?|<|[{,] ?\")"
+    r"(?:exit(?:ed)?(?: with)?[ _]?(?:code|status)|returncode)\W{0,3}(-?\d{1,3})\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+_BLANKS_ALLOWED_FOR = 4  # times its length: how much of a text is read for its opening, whose blanks are squeezed
 _TROUBLE = re.compile(r"\n[ \t]{0,8}(?:\w*Error\b|error[:\[]|ERROR\b|FAIL|--- FAIL|fatal:|panic:|E  )[^\n]{0,140}")
 _TROUBLE_REACH, _TROUBLE_REACH_FAILED = 600, 6000  # characters at a result's end
 _MOST_TROUBLE = 2
@@ -64,13 +74,21 @@ def gist_of(result: Part, subject: str = "") -> str:
     attached = f"{len(result.media)} attached; " if result.media else ""
     if len(text) <= _WHOLE_RESULT:
         return f'{attached}"{one_line(text)}"' if text else f"{attached}no text"
-    first = opening(text, _FIRST_WORDS)
+    first = _first_words(text)
     reach = _TROUBLE_REACH if ending_of(result) in ("", "exit 0") else _TROUBLE_REACH_FAILED
     errors = dict.fromkeys(one_line(line) for line in _TROUBLE.findall("\n" + text[-reach:])[-_MOST_TROUBLE:])
     later = "".join(f'; later "{line}"' for line in errors if line not in first)
     lines = text.count("\n") + 1
     size = f"{lines} lines" if lines > 1 else f"{len(text):,} characters"
     return f'{attached}{size}, starting "{first}"{later}'
+
+
+def _first_words(text: str) -> str:
+    start = text[: _BLANKS_ALLOWED_FOR * _FIRST_WORDS]
+    bare, numbers = _LINE_NUMBER.subn("", start)
+    if numbers > 1 and text[0].isdigit():  # a listing of a file
+        return opening(bare + text[len(start) : 2 * len(start)], _FIRST_WORDS_OF_LISTING)
+    return opening(text, _FIRST_WORDS)
 
 
 def mentions(names: list[str], budget: int, known: set[str]) -> str:
@@ -84,8 +102,8 @@ def mentions(names: list[str], budget: int, known: set[str]) -> str:
 
 def opening(text: str, most: int) -> str:
     """Return the start of a text on one line."""
-    line = one_line(text[: 4 * most])
-    if len(line) <= most and len(text) <= 4 * most:
+    line = one_line(text[: _BLANKS_ALLOWED_FOR * most])
+    if len(line) <= most and len(text) <= _BLANKS_ALLOWED_FOR * most:
         return line
     return (line[:most].rpartition(" ")[0] or line[:most]) + " \u2026"
 
@@ -100,9 +118,9 @@ def _value(key: str, value: Any) -> str:
         value = " ".join(map(str, value))
     if not isinstance(value, str):
         text = dumps(value).decode()
-        return (
-            f"{one_line(key)} {one_line(text)}" if len(text) + len(key) <= _VALUE and value not in (None, False) else ""
-        )
+        if value is None or value is False or len(text) + len(key) > _VALUE:
+            return ""
+        return one_line(f"{key} {text}")
     if key in _WHAT_RAN:
         return opening(value, _COMMAND)
     is_path = len(value) <= _LONGEST_PATH and "\n" not in value and (" " not in value or "path" in key.lower())

@@ -5,12 +5,12 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-_QUOTING = "user-message|user-answer|agent-note|skill|rules-file|plan|todo-list|kept|tool-output"
+_QUOTING = "user-message|user-answer|agent-note|skill|rules-file|plan|todo-list|todo-item|kept|tool-output"
 _OTHERS = "summary|files-read|files-modified|names|transcript|previous-summary|focus|turn"
 _DELIMITER = re.compile(
     rf"<(?=\s{{0,8}}/?\s{{0,8}}(?:conversation-record|{_QUOTING}|{_OTHERS})(?![\w-]))", re.IGNORECASE
 )
-_SPEAKERS = "conversation-record|user-message|user-answer|agent-note"
+_SPEAKERS = "conversation-record|user-message|user-answer|agent-note|rules-file|todo-list|todo-item"
 _CLIP_NOTICE = 40  # characters
 
 
@@ -31,7 +31,13 @@ def clipped(text: str, most: int) -> str:
     """Keep the head and the end of a text longer than `most` characters."""
     if len(text) <= most + _CLIP_NOTICE:
         return text
-    return f"{text[: most * 2 // 3]}\n[{len(text) - most:,} characters left out]\n{text[len(text) - most // 3 :]}"
+    head, end = ends_of(text, most)
+    return f"{head}\n[{len(text) - most:,} characters left out]\n{end}"
+
+
+def ends_of(text: str, characters: int) -> tuple[str, str]:
+    """Return so many characters of a text: two thirds from its start, and one third from its end."""
+    return text[: characters * 2 // 3], text[len(text) - characters // 3 :]
 
 
 @cache

@@ -10,7 +10,7 @@ from msgspec import Struct
 from proxy.config import Policy
 from proxy.context import stubs
 from proxy.context.names import names_by_slot
-from proxy.context.origins import Piece, newest_user_message, pieces_from
+from proxy.context.origins import Piece, pieces_from, request_depth
 from proxy.context.refs import ref_of, refs_at
 from proxy.context.situation import Situation
 from proxy.context.view import PRUNABLE_FROM, View
@@ -47,12 +47,10 @@ def used_before(view: View, protected: int) -> int:
 
 def ended_turn(view: View) -> int | None:
     """Return the depth of the newest answer, if it made no call."""
-    index = view.unseen
-    while index and view.items[index - 1].source.role == "assistant":
-        index -= 1
-        if any(part.call_id for part in view.items[index].source.parts):
-            return None
-    return view.items[index].depth if index < view.unseen else None
+    answer = [view.items[at] for at in view.answer_before(view.unseen)]
+    if not answer or any(part.call_id for item in answer for part in item.source.parts):
+        return None
+    return answer[0].depth
 
 
 def prunables(view: View, start: int, end: int | None, policy: Policy) -> Iterator[Prunable]:
@@ -75,17 +73,19 @@ def plan_prune(situation: Situation, before: int, recalled_before: int) -> tuple
     found = list(prunables(view, start, end, policy)) if start < end else []
     if not found:
         return None
-    newest, known = newest_user_message(view, policy), _names_that_stay(view, start, end)
+    request, known = request_depth(view, policy), _names_that_stay(view, start, end)
     planned: dict[int, dict[str, str]] = {}
     through, saved = before, 0
     for one in found:
         depth, part = one.piece.depth, one.piece.part
         just_recalled = is_recalled(view, one.piece) and depth >= recalled_before
-        if just_recalled or (part.kind == "media" and newest and depth == newest.depth):
+        if just_recalled or (part.kind == "media" and depth == request):
             through = min(through, depth)
             continue
-        stub = _stub(one, known, situation.drafts.stubs.get(part.key, ""))
         shown = view.layout.stubs.get(depth, {}).get(part.key)
+        if shown and shown.startswith(stubs.opening_of(one.ref)):  # a shorter one would move the view for nothing
+            continue
+        stub = _stub(one, known, situation.drafts.stubs.get(part.key, ""))
         old, new = len(utf8(shown)) if shown else part.weight - len(attached_notes(part)), len(utf8(stub))
         if new < _LARGEST_STUB * old:
             planned.setdefault(depth, {})[part.key] = stub
@@ -122,7 +122,7 @@ def plan_cuts(situation: Situation, weight: int) -> Prune | None:
     planned: dict[int, dict[str, str]] = {}
     for done, one in enumerate(results):
         part, share = one.piece.part, max(weight // (len(results) - done), _LEAST_CUT)
-        if part.weight > share:
+        if part.weight - len(attached_notes(part)) > share:
             cut = stubs.head_and_end(part, one.ref, share, recall=situation.recalls)
             planned.setdefault(one.piece.depth, {})[part.key] = cut
         weight -= min(part.weight, share)

@@ -1,65 +1,76 @@
 """Which of the user's words and the agent's instructions a block of the record quotes, and what gives way first."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config import Policy
-from proxy.context.origins import STAYS, Piece, is_output, pieces
+from proxy.context.origins import Piece, pieces, request_depth
 from proxy.context.record import quoted
 from proxy.context.view import View, originals
 from proxy.log.edits import Quote
 from proxy.protocols.message import REMINDER, attached_notes
 from proxy.protocols.protocol import Protocol
-from proxy.protocols.wire import json_object, utf8
+from proxy.protocols.wire import utf8
 
 _TAG_WEIGHT = 48
 _SHORT = 1500  # weight up to which a user's message is more likely an instruction than pasted material
 _LEAST_CLIP = 200  # weight below which a clipped quote says nothing
 _MOST_CLIPPED = 40  # quotes that share what is left; a smaller share of more would say nothing
 _OPENING_SHARE = 0.6  # of the budget, that a long opening may take ahead of short later messages
+_AS_FULL = 0.5  # of an earlier result's weight, from which the same call's later result stands for it
+_TYPED_IN_MID_TURN = re.compile(r"The user sent (?:a new|the following) message")  # Claude Code, in a reminder
 
 
 class Candidate(Struct, frozen=True):
     """Something that should stay, with what it weighs in the record."""
 
     quote: Quote
+    text: str
     weight: int
-    characters: int
     by_user: bool
-    opening: bool = False  # it came before the model's first answer
-    current: bool = False  # it is the user's latest message
+    opening: bool  # it came before the model's first answer
+    current: bool  # it is part of the user's latest request
 
 
 def client_pieces(protocol: Protocol, view: View, policy: Policy, start: int = 0) -> list[Piece]:
     """Return the conversation from a depth on as the client has it, without the proxy's hidden rounds."""
     layout = replace(view.layout, rounds={})
-    return list(pieces(originals(protocol, view.history, layout, start), policy))
+    return list(pieces(list(originals(protocol, view.history, layout, start)), policy))
 
 
-def candidates(view: View, found: Sequence[Piece], cut: int) -> list[Candidate]:
+def candidates(view: View, found: Sequence[Piece], cut: int, policy: Policy) -> list[Candidate]:
     """Return what should stay of the pieces before the cut, in order. Those after it may have replaced some."""
-    latest = {(piece.topic, piece.part.kind): piece.depth for piece in found if piece.topic}
-    typed = [piece.depth for piece in found if piece.label == "user-message" and piece.part.key]
-    newest = typed[-1] if typed else -1
-    first_answer = _first_answer(view)
-    # A repeat stands at its last place, since it overrules what was said in between.
-    by_text: dict[object, Candidate] = {}
-    for piece in found:
-        if piece.depth >= cut:
-            break
-        if piece.message.role == "system" or (piece.topic and latest[piece.topic, piece.part.kind] > piece.depth):
+    request, first_answer, outdated = request_depth(view, policy), _first_answer(view), _outdated(found)
+    wanted: dict[Quote, Candidate] = {}
+    for index, piece in enumerate(found):
+        if piece.depth >= cut or piece.message.role == "system":
             continue
-        for quote in _quotes_of(piece, found, opening=piece.depth < first_answer, current=piece.depth == newest):
+        stays, opening = piece.stays and index not in outdated, piece.depth < first_answer
+        in_request = request is not None and piece.depth >= request
+        for quote in _quotes_of(piece, opening=opening, in_request=in_request) if stays else _notes_after(piece):
             text = quoted(view.history, view.layout, quote)
-            weight = _media_weight(piece) if quote.what == "media" else len(utf8(text)) + _TAG_WEIGHT * bool(text)
-            by_user = piece.origin == "user" and quote.what not in ("notes", "attached")
-            current = by_user and piece.depth == newest
-            key = text if text and piece.depth >= first_answer and quote.label != "user-answer" else quote
-            by_text.pop(key, None)
-            by_text[key] = Candidate(quote, weight, len(text), by_user, piece.depth < first_answer, current)
-    return list(by_text.values())
+            is_note = quote.what in ("notes", "attached")
+            by_user = bool(_TYPED_IN_MID_TURN.search(text)) if is_note else piece.origin == "user"
+            current = by_user and not is_note and (piece.depth == request or quote.what == "media")
+            wanted[quote] = Candidate(quote, text, _weight(quote, text, piece), by_user, opening, current)
+    return list(wanted.values())
+
+
+def without_repeats(wanted: Sequence[Candidate], *, in_dialogue: bool) -> list[Candidate]:
+    """A repeat stands at its last place, since it overrules what was said in between.
+
+    An answer is no repeat, as its question differs. Nor is a short "yes" in a record that shows what each followed.
+    """
+    kept: dict[object, Candidate] = {}
+    for one in wanted:
+        is_reply = one.quote.label == "user-answer" or (in_dialogue and one.by_user and one.weight <= _SHORT)
+        key = one.quote if is_reply or one.opening or one.quote.label == "todo-item" or not one.text else one.text
+        kept.pop(key, None)
+        kept[key] = one
+    return list(kept.values())
 
 
 def fitting_quotes(wanted: Sequence[Candidate], budget: int) -> tuple[list[Quote], list[int]]:
@@ -78,7 +89,8 @@ def fitting_quotes(wanted: Sequence[Candidate], budget: int) -> tuple[list[Quote
     for ranked, reserve in ranks:
         left = _take_whole(ranked, chosen, left, reserve)
     unfitted_opening = [one for one in opening if one.quote not in chosen]
-    left = _take_clipped(unfitted_opening, chosen, left // 2) + left - left // 2
+    half = left // 2
+    left += _take_clipped(unfitted_opening, chosen, half) - half
     left = _take_whole(newest_first, chosen, left, 0)
     _take_clipped([one for one in newest_first if one.quote not in chosen][:_MOST_CLIPPED], chosen, left)
     lacking = {one.quote.depth for one in wanted if chosen.get(one.quote) != one.quote and one.weight}
@@ -98,50 +110,61 @@ def merged(quotes: Iterable[Quote]) -> list[Quote]:
 
 
 def pinned_weight(view: View, cut: int, policy: Policy) -> int:
-    """Return what a long latest user message adds to the record if it is folded: no compaction frees that."""
-    history, layout = view.history, view.layout
-    depth = _latest_typed(view, policy)
+    """Return what a long latest user message adds to the record if it is before the cut: no compaction frees that."""
+    depth = request_depth(view, policy)
     if depth is None or depth >= cut:
         return 0
-    weight = len(utf8(quoted(history, layout, Quote(depth, "words"))))
+    weight = len(utf8(quoted(view.history, view.layout, Quote(depth, "words"))))
     return weight if weight > _SHORT else 0
 
 
-def _latest_typed(view: View, policy: Policy) -> int | None:
-    history, layout = view.history, view.layout
-    for index in range(len(history.messages) - 1, history.lead - 1, -1):
-        message, depth = history.messages[index], history.depths[index]
-        if message.role in ("user", "tool") and depth not in layout.commands and message.words:
-            before = history.messages[index - 1]
-            if not is_output(before.text if index and before.role == "assistant" else "", message, policy):
-                return depth
-    return None
+def _outdated(found: Sequence[Piece]) -> set[int]:
+    """Return the indexes of the pieces that a later call on the same topic has replaced."""
+    standing: dict[str, set[int]] = {}
+    outdated: set[int] = set()
+    for index, piece in enumerate(found):
+        if piece.topic:
+            earlier = standing.setdefault(piece.topic, set())
+            replaced = {at for at in earlier if _replaces(piece, found[at])}
+            outdated |= replaced
+            standing[piece.topic] = (earlier - replaced) | {index}
+    return outdated
 
 
-def _quotes_of(piece: Piece, found: Sequence[Piece], *, opening: bool, current: bool) -> list[Quote]:
+def _replaces(later: Piece, earlier: Piece) -> bool:
+    if later.rule is None or later.rule.replaces == "none" or later.call is earlier.call:
+        return False
+    if later.rule.replaces == "all":
+        return True
+    earlier_weight = earlier.part.weight - len(attached_notes(earlier.part))
+    return not later.part.failed and later.part.weight >= earlier_weight * _AS_FULL
+
+
+def _quotes_of(piece: Piece, *, opening: bool, in_request: bool) -> Iterator[Quote]:
     part, depth = piece.part, piece.depth
-    if piece.origin not in STAYS:
-        return [Quote(depth, "attached", "agent-note")] if attached_notes(part) else []
-    if part.kind == "media":
-        return [Quote(depth, "media")] if current else []
-    if part.kind == "text":
-        words = [Quote(depth, "words", piece.label)] if part.key else []
-        # The opening always gets a place for reminders, since the agent may put the project's rules there later.
-        return [*words, Quote(depth, "notes", "agent-note")] if opening or REMINDER in part.text else words
-    if part.kind == "call" and piece.label == "plan" and _result_repeats(piece, found):
-        return []
-    return [Quote(depth, "part", piece.label, part.key)] if part.kind in ("call", "result") else []
+    if part.kind in ("call", "result"):
+        yield Quote(depth, "part", piece.label, part.key)
+    if part.kind == "text" and part.key:
+        yield Quote(depth, "words", piece.label)
+    # The opening always gets a place for reminders, since the agent may put the project's rules there later.
+    if part.kind == "text" and (opening or REMINDER in part.text):
+        yield Quote(depth, "notes", "agent-note")
+    if part.media and in_request and piece.origin == "user":
+        yield Quote(depth, "media", key=part.key if part.kind == "result" else "")
 
 
-def _result_repeats(call: Piece, found: Sequence[Piece]) -> bool:
-    """Claude Code's result for an approved plan holds the plan again."""
-    plan = (json_object(call.part.text) or {}).get("plan")
-    results = [piece.part.text for piece in found if piece.call is call.part and piece.part.kind == "result"]
-    return not isinstance(plan, str) or any(plan in text for text in results)
+def _notes_after(piece: Piece) -> Iterator[Quote]:
+    """The reminders that came with a tool's output stay, whatever becomes of the output."""
+    if attached_notes(piece.part):
+        yield Quote(piece.depth, "attached", "agent-note")
+    elif piece.origin == "tool" and piece.part.kind == "text" and not piece.part.key:
+        yield Quote(piece.depth, "notes", "agent-note")
 
 
-def _media_weight(piece: Piece) -> int:
-    return sum(part.weight for part in piece.message.of("media"))
+def _weight(quote: Quote, text: str, piece: Piece) -> int:
+    if quote.what != "media":
+        return len(utf8(text)) + _TAG_WEIGHT if text else 0
+    return piece.part.weight if quote.key else sum(part.weight for part in piece.message.of("media"))
 
 
 def _first_answer(view: View) -> int:
@@ -160,9 +183,9 @@ def _take_whole(ranked: Iterable[Candidate], chosen: dict[Quote, Quote], left: i
 
 def _take_clipped(ranked: Sequence[Candidate], chosen: dict[Quote, Quote], left: int) -> int:
     """Give the first of these equal shares of what is left, as many as get a share that says something."""
-    texts = [one for one in ranked if one.characters][: max(0, left) // (_LEAST_CLIP + 2 * _TAG_WEIGHT)]
+    texts = [one for one in ranked if one.text][: max(0, left) // (_LEAST_CLIP + 2 * _TAG_WEIGHT)]
     for done, one in enumerate(texts):
         share = min(one.weight, left // (len(texts) - done))
-        chosen[one.quote] = replace(one.quote, most=max(1, (share - 2 * _TAG_WEIGHT) * one.characters // one.weight))
+        chosen[one.quote] = replace(one.quote, most=max(1, (share - 2 * _TAG_WEIGHT) * len(one.text) // one.weight))
         left -= share
     return left

@@ -1,13 +1,13 @@
 """`context_tree_query`: the originals of whatever left the view, on the requester's own path."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from heapq import merge
 from itertools import groupby
 from operator import attrgetter
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from proxy.context.layout import Layout
 from proxy.context.refs import ref_of, refs_at
@@ -24,6 +24,10 @@ _AROUND = 120  # characters on each side of a match
 _HITS_EACH = 3
 _PAGE_HITS = 30
 _LEAST_PAGE = 300  # characters
+_HEADING = 50  # characters that a passage's heading takes from its page
+_MOST_MEDIA = 8  # attachments on a page
+_MOST_WORDS = 12  # of a query that is searched for word by word
+_ECHO = 200  # characters of a query or an id that an error repeats
 _MOST_IDS, _LONGEST_OFFSET = 50, 11  # the latter in digits
 USAGE = 'Give {"ids": ["m12"]} to read, {"query": "text"} to search, and "offset" as a whole number to go on.'
 _NO_ROOM = "\n[The rest did not fit the context window. Ask for less at a time, or search.]"
@@ -41,13 +45,16 @@ class Recalled(Struct, frozen=True):
     media: tuple[Json, ...] = ()
 
 
-class Piece(Struct, frozen=True, gc=False):
+class Passage(Struct, frozen=True, gc=False):
+    """A part of a message, as recall finds and shows it."""
+
     depth: int
     ref: str
     label: str
     part: Part
     in_view: bool
     history: str = ""  # how its ref starts, if it is from before the agent's own compaction: "h1." for the first
+    call: "Passage | None" = None  # that a result answers
 
 
 class Past(Struct, frozen=True):
@@ -79,14 +86,14 @@ def recall(
     protocol: Protocol, view: View, ids: Sequence[str], query: str, offset: int, page: int, past: Past = NO_PAST
 ) -> Recalled:
     """Return at most about `page` characters: the named originals, or matches of the query, or an index."""
-    pieces = list(_all_pieces(protocol, view, past))
+    passages = list(_all_passages(protocol, view, past))
     if not ids:
-        return _search([piece for piece in pieces if not piece.in_view], query, offset, page)
-    found = {wanted: _named(pieces, wanted.strip()) for wanted in ids}
-    unknown = ", ".join(repr(wanted[:80]) for wanted, named in found.items() if not named)
+        return _search([passage for passage in passages if not passage.in_view], query, offset, page)
+    found = {wanted: _named(passages, wanted.strip(), view) for wanted in ids}
+    unknown = ", ".join(repr(wanted[:_ECHO]) for wanted, named in found.items() if not named)
     advice = "Use a tool-call id or a ref such as m12 from this conversation, or search with `query`."
     missing = f"Nothing has the id {unknown}. {advice}" if unknown else ""
-    chosen = [piece for named in found.values() for piece in named]
+    chosen = [passage for named in found.values() for passage in named]
     if not chosen:
         return Recalled(missing, failed=True)
     answer = _search(chosen, query, offset, page) if query else _read(chosen, offset, page)
@@ -100,100 +107,141 @@ def shortened_page(protocol: Protocol, message: Message, share: float) -> Messag
     return protocol.rewrite(message, texts) if texts else message
 
 
-def _all_pieces(protocol: Protocol, view: View, past: Past) -> Iterator[Piece]:
+def _all_passages(protocol: Protocol, view: View, past: Past) -> Iterator[Passage]:
     for number, earlier in enumerate(reversed(past.earlier), 1):
-        for piece in _pieces(originals(protocol, earlier.history, earlier.layout), earlier.layout):
-            yield replace(piece, ref=f"h{number}.{piece.ref}", in_view=False, history=f"h{number}.")
+        yield from _passages(originals(protocol, earlier.history, earlier.layout), None, f"h{number}.")
     own = merge(past.dropped, originals(protocol, view.history, view.layout), key=attrgetter("depth"))
-    yield from _pieces(own, view.layout)
+    yield from _passages(own, view.layout, gone={original.depth for original in past.dropped})
 
 
-def _pieces(said: Iterable[Original], layout: Layout) -> Iterator[Piece]:
-    tools: dict[str, str] = {}
+def _passages(
+    said: Iterable[Original], layout: Layout | None, history: str = "", gone: Container[int] = ()
+) -> Iterator[Passage]:
+    """With no layout nothing is in view. Nor are the depths that are `gone` from the request."""
+    calls: dict[str, Passage] = {}  # the latest with each id, since some servers use the same ids in every answer
     for depth, group in groupby(said, attrgetter("depth")):
         messages = [original.message for original in group]
-        refs, stubs = refs_at(depth, messages), layout.stubs.get(depth, ())
+        refs = refs_at(depth, messages)
         for message in messages:
             for part in message.parts:
+                if part.kind == "tools" or not (part.text or part.media or part.call_id):
+                    continue
+                call = calls.get(part.call_id) if part.kind == "result" else None
+                in_view = layout is not None and depth not in gone and _is_shown(layout, depth, part)
+                ref = history + ref_of(depth, part, refs)
+                passage = Passage(depth, ref, _label(message, part, call), part, in_view, history, call)
                 if part.kind == "call":
-                    tools[part.call_id] = part.name
-                    label = f"arguments of {part.name}"
-                elif part.kind == "result":
-                    label = f"{'failed ' * part.failed}result of {tools.get(part.call_id, 'a tool')}"
-                else:
-                    label = f"{'user' if message.role == 'tool' else message.role} {part.kind}"
-                if part.kind != "tools" and (part.text or part.media or part.call_id):
-                    yield Piece(
-                        depth, ref_of(depth, part, refs), label, part, depth >= layout.cut and part.key not in stubs
-                    )
+                    calls[part.call_id] = passage
+                yield passage
 
 
-def _named(pieces: Sequence[Piece], wanted: str) -> list[Piece]:
-    if by_call := [piece for piece in pieces if wanted and piece.part.call_id == wanted]:
-        results = [piece for piece in by_call if piece.part.kind != "call"]
-        return results + [piece for piece in by_call if piece.part.kind == "call" and not (piece.in_view and results)]
+def _is_shown(layout: Layout, depth: int, part: Part) -> bool:
+    if part.kind == "thinking" and depth < layout.thinking_from:
+        return False
+    return depth >= layout.cut and part.key not in layout.stubs.get(depth, ())
+
+
+def _label(message: Message, part: Part, call: Passage | None) -> str:
+    """A label gives the role and not the author, since a tool's output may have come in the user's role."""
+    if part.kind == "call":
+        return f"arguments of {part.name}"
+    if part.kind == "result":
+        outcome = "failed result" if part.failed else "result"
+        return f"{outcome} of {call.part.name if call else 'a tool'}"
+    role = "user" if message.role == "tool" else message.role
+    return f"{part.kind} in the {role} role"
+
+
+def _named(passages: Sequence[Passage], wanted: str, view: View) -> list[Passage]:
+    if by_call := [passage for passage in passages if wanted and passage.part.call_id == wanted]:
+        results = [passage for passage in by_call if passage.part.kind != "call"]
+        return results + [one for one in by_call if one.part.kind == "call" and not (one.in_view and results)]
     if not (ref := _REF.fullmatch(wanted.lower())):
         return []
-    named = _referred(pieces, ref, ref["history"] or "")
-    if not ref["history"] and all(piece.in_view for piece in named):  # the agent's summary may have copied the ref
-        latest = next((piece.history for piece in reversed(pieces) if piece.history), None)
-        named += _referred(pieces, ref, latest) if latest else []
+    named = _referred(passages, ref, ref["history"] or "")
+    if not named and not ref["history"]:
+        named = _round_at(passages, int(ref["first"]), view)
+    if not ref["history"] and all(passage.in_view for passage in named):  # the agent's summary may have copied the ref
+        latest = next((passage.history for passage in reversed(passages) if passage.history), None)
+        named += _referred(passages, ref, latest) if latest else []
     # The record has one ref for a call and its result.
-    answered = {piece.part.call_id for piece in named if piece.part.kind == "result"}
-    calls = [piece for piece in pieces if piece.part.kind == "call" and piece.part.call_id in answered]
-    return named + [call for call in calls if not call.in_view and call not in named]
+    present = set(map(id, named))
+    return named + [one.call for one in named if one.call and not one.call.in_view and id(one.call) not in present]
 
 
-def _referred(pieces: Sequence[Piece], ref: re.Match[str], history: str) -> list[Piece]:
+def _referred(passages: Sequence[Passage], ref: re.Match[str], history: str) -> list[Passage]:
     if ref["part"]:
-        return [piece for piece in pieces if piece.ref == f"{history}m{ref['first']}{ref['part']}"][:1]
+        return [passage for passage in passages if passage.ref == f"{history}m{ref['first']}{ref['part']}"]
     first, last = int(ref["first"]), int(ref["last"] or ref["first"])
-    return [piece for piece in pieces if piece.history == history and first <= piece.depth <= last]
+    return [passage for passage in passages if passage.history == history and first <= passage.depth <= last]
 
 
-def _read(pieces: Sequence[Piece], offset: int, page: int) -> Recalled:
-    """Page through the pieces' texts as if they were one, so that an offset into a single text is exact."""
-    total = sum(len(piece.part.text) for piece in pieces)
+def _round_at(passages: Sequence[Passage], depth: int, view: View) -> list[Passage]:
+    """A hidden round stands at the first depth of the answer that the client got, which may span several."""
+    history = view.history
+    for anchor in view.layout.rounds:
+        if any(history.depths[index] == depth for index in history.answer(anchor)):
+            return [passage for passage in passages if passage.depth == anchor + 1 and not passage.history]
+    return []
+
+
+def _read(passages: Sequence[Passage], offset: int, page: int) -> Recalled:
+    """Page through the passages' texts as if they were one, so that an offset into a single text is exact."""
+    total = sum(len(passage.part.text) for passage in passages)
     if offset >= max(total, 1):
         return Recalled(f"The offset is past the end: there are {total:,} characters.", failed=True)
     sections: list[str] = []
     media: list[Json] = []
     position, end = 0, offset
-    for piece in pieces:
-        text, start = piece.part.text, max(0, offset - position)
+    for passage in passages:
+        text, start = passage.part.text, max(0, offset - position)
         if page > 0 and (start < len(text) or position >= offset):
             shown = text[start : start + page]
-            span = f", characters {start:,} to {start + len(shown):,} of {len(text):,}" * (len(shown) < len(text))
-            sections.append(f"[{piece.ref}: {piece.label}{span}]\n{shown}")
-            media += piece.part.media if not start else ()
-            page, end = page - len(shown) - 50, position + start + len(shown)
+            span = f", characters {start:,} to {start + len(shown):,} of {len(text):,}" if shown != text else ""
+            sections.append(f"[{passage.ref}: {passage.label}{span}]\n{shown}")
+            media += passage.part.media if not start else ()
+            page, end = page - len(shown) - _HEADING, position + start + len(shown)
         position += len(text)
     if end < total:
         sections.append(f"[There is more: call again with the same ids and offset={end}.]")
-    return Recalled("\n".join(sections), media=tuple(media[:8]))
+    return Recalled("\n".join(sections), media=tuple(media[:_MOST_MEDIA]))
 
 
-def _search(pieces: Sequence[Piece], query: str, offset: int, page: int) -> Recalled:
-    phrase = _lowered(query.strip())
-    lowered = [(piece, _lowered(piece.part.text)) for piece in reversed(pieces)]
-    matches = [(piece, text) for piece, text in lowered if phrase in text]
-    if not matches and len(words := sorted(phrase.split()[:12], key=len)) > 1:
-        matches, phrase = [(piece, text) for piece, text in lowered if all(word in text for word in words)], words[-1]
+def _search(passages: Sequence[Passage], query: str, offset: int, page: int) -> Recalled:
+    matches = _matches(passages, query.strip())
     if not matches:
-        return Recalled(f"Nothing out of view matches {query[:200]!r}. Try fewer or other words.")
+        return Recalled(f"Nothing out of view matches {query[:_ECHO]!r}. Try fewer or other words.")
     lines = [f"{len(matches)} matches, newest first. Read one with ids=[ref], from an offset if you like."]
-    for number, (piece, text) in enumerate(matches[offset:], offset):
+    for number, (passage, text, phrase) in enumerate(matches[offset:], offset):
         if page <= 0 or number >= offset + _PAGE_HITS:
             lines.append(f"[There are more: call again with offset={number}.]")
             break
         at, size = text.find(phrase), len(text)
         for _ in range(_HITS_EACH if phrase else 1):
-            excerpt = piece.part.text[max(0, at - _AROUND) : at + len(phrase) + _AROUND]
-            lines.append(f"[{piece.ref}: {piece.label}, at {at:,} of {size:,}] {' '.join(excerpt.split())}")
+            excerpt = passage.part.text[max(0, at - _AROUND) : at + len(phrase) + _AROUND]
+            lines.append(f"[{passage.ref}: {passage.label}, at {at:,} of {size:,}] {' '.join(excerpt.split())}")
             page -= len(lines[-1])
             if (at := text.find(phrase, at + len(phrase) + _AROUND)) < 0:
                 break
     return Recalled("\n".join(lines))
+
+
+def _matches(passages: Sequence[Passage], query: str) -> list[tuple[Passage, str, str]]:
+    """Return, newest first, each passage that has the phrase or else all its words, its lowered text and what to show.
+
+    A call's arguments are JSON, so the phrase is also looked for with JSON's escapes.
+    """
+    lowered = [(passage, _lowered(passage.part.text)) for passage in reversed(passages)]
+    escaped = [json.dumps(query, ensure_ascii=only_ascii)[1:-1] for only_ascii in (False, True)]
+    spellings = list(dict.fromkeys(map(_lowered, [query, *escaped])))
+    matches = []
+    for passage, text in lowered:
+        if (phrase := next((one for one in spellings if one in text), None)) is not None:
+            matches.append((passage, text, phrase))
+    words = sorted(spellings[0].split()[:_MOST_WORDS], key=len)
+    if matches or len(words) <= 1:
+        return matches
+    return [(passage, text, words[-1]) for passage, text in lowered if all(word in text for word in words)]
 
 
 def _lowered(text: str) -> str:

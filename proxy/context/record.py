@@ -48,31 +48,35 @@ def quote_text(history: History, layout: Layout, quote: Quote) -> str:
 
 def quoted(history: History, layout: Layout, quote: Quote) -> str:
     if quote.depth in layout.replaced:
-        return "" if quote.what == "notes" else layout.replaced[quote.depth] or ""
-    messages = _messages_at(history, quote.depth)
-    parts = [part for message in messages for part in message.parts]
+        return (layout.replaced[quote.depth] or "") if quote.what in ("message", "words", "part") else ""
+    messages = messages_at(history, quote.depth)
+    # A message of nothing but reminders shares its depth with the next one, which may be the model's.
+    sent = [message for message in messages if message.role in ("user", "tool")]
     match quote.what:
         case "message":
-            return "\n".join(message.text for message in messages if message.text)
+            texts = [message.text for message in sent]
         case "words":
-            return "\n".join(message.words for message in messages if message.words)
+            texts = [message.words for message in sent]
         case "notes":
-            typed = [note for message in messages for note in REMINDERS.findall(message.text)]
-            return "\n".join(typed)
+            texts = [note for message in sent for note in REMINDERS.findall(message.text)]
         case "attached":
-            return "\n".join(dict.fromkeys(note for part in parts if (note := attached_notes(part))))
+            texts = list(dict.fromkeys(attached_notes(part) for message in sent for part in message.parts))
         case "part":
-            return next((part.text for part in parts if part.key == quote.key), "")
-    return ""
+            texts = [part.text for message in messages for part in message.parts if part.key == quote.key][:1]
+        case "media":
+            texts = []
+    return "\n".join(filter(None, texts))
+
+
+def messages_at(history: History, depth: int) -> list[Message]:
+    """Return the message at a depth with the asides before it, or nothing if the client has stopped sending it."""
+    return history.messages[history.start(depth) : history.start(depth + 1)]
 
 
 def _media(history: History, layout: Layout, quote: Quote) -> list[Json]:
+    """A quote with a key is of the attachments inside that result."""
     if quote.what != "media" or quote.depth in layout.replaced:
         return []
-    parts = [part for message in _messages_at(history, quote.depth) for part in message.of("media")]
-    return [without_mark(block) for part in parts for block in part.media]
-
-
-def _messages_at(history: History, depth: int) -> list[Message]:
-    messages = history.messages[history.start(depth) : history.start(depth + 1)]
-    return [message for message in messages if message.role != "system"]
+    parts = [part for message in messages_at(history, quote.depth) for part in message.parts]
+    wanted = [part for part in parts if (part.key == quote.key if quote.key else part.kind == "media")]
+    return [without_mark(block) for part in wanted for block in part.media]

@@ -14,6 +14,8 @@ from proxy.context.view import View
 from proxy.log.history import History
 from proxy.protocols.message import Message
 
+_SHARED = 0.6  # of their messages, that two histories have in common if one is a rewrite of the other
+
 
 class Written(Struct, frozen=True):
     summary: str
@@ -24,7 +26,7 @@ class Written(Struct, frozen=True):
 class Reuse(Struct, frozen=True):
     summary: str  # that may be built on, or ""
     covers: frozenset[int]
-    missing: list[Message]  # folded messages that it lacks, and that have lasted from one history to the next
+    missing: list[Message]  # older messages that it lacks, and that have lasted from one history to the next
 
 
 def contents(messages: Sequence[Message]) -> frozenset[int]:
@@ -33,9 +35,9 @@ def contents(messages: Sequence[Message]) -> frozenset[int]:
 
 def reuse(history: History, cut: int, written: Written) -> Reuse | None:
     """Return what a summary written for another history offers this one, if this one is a rewrite of it."""
-    present, folded = contents(history.messages), history.messages[history.lead : history.start(cut)]
-    lasting = [message for message in folded if hash(message.normal) in written.present]
-    if len(written.present & present) < 0.6 * len(written.present) or len(lasting) < 0.6 * len(contents(folded)):
+    present, older = contents(history.messages), history.messages[history.lead : history.start(cut)]
+    lasting = [message for message in older if hash(message.normal) in written.present]
+    if len(written.present & present) < _SHARED * len(written.present) or len(lasting) < _SHARED * len(contents(older)):
         return None
     if written.covers <= present:
         return Reuse(
@@ -46,6 +48,6 @@ def reuse(history: History, cut: int, written: Written) -> Reuse | None:
 
 def cut_after(view: View, covers: frozenset[int], latest: Cut, policy: Policy) -> Cut:
     """Return the cut whose tail starts where a reused summary ends, so that no message falls between the two."""
-    folded = view.items[: view.index(latest.depth)]
-    last = next((item for item in reversed(folded) if hash(item.source.normal) in covers), None)
+    older = view.items[: view.index(latest.depth)]
+    last = next((item for item in reversed(older) if hash(item.source.normal) in covers), None)
     return (last and find_cut(view, view.weight - last.weight, policy)) or latest

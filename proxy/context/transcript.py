@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from proxy.config import Policy
+from proxy.context.origins import Piece, pieces
 from proxy.context.prompt import clipped, prompt, tagged
+from proxy.context.view import Original
 from proxy.protocols.message import Message
 from proxy.protocols.wire import utf8
 
@@ -18,35 +21,45 @@ _REFUSAL = re.compile(
     r"\W*(?:I'm sorry|I am sorry|Sorry|I can(?:no|')t|I'm unable|(?:Next,? )?I(?: will|'ll)|Let me)\b"
 )
 _CLIPS = (2000, 600, 160)  # characters of each result, tried in turn until the transcript fits
+_PROSE_TIMES = 8  # what people and the model wrote gets so many times the characters of a result
+_CLIP_NOTICE = 60  # weight
+_FEWEST_WORDS, _WORDS_A_TOKEN = 40, 0.4  # the latter leaves room for paths, and for a model that runs over
+_DEFAULTS = Policy()
 
 
-def turns(messages: Iterable[Message], most: int) -> list[str]:
+def turns(messages: Iterable[Message], most: int, policy: Policy = _DEFAULTS) -> list[str]:
     """Write each part as a delimited turn that names its author. `most` bounds results and arguments."""
     written = []
-    author: str
-    for message in messages:
-        for part in message.parts:
-            if part.kind == "text":
-                author, text = "user" if message.role == "tool" else message.role, clipped(part.text, most * 8)
-            elif part.kind == "call":
-                author, text = "assistant's tool call", f"{part.name} {clipped(part.text, most)}"
-            elif part.kind == "result":
-                author, text = "tool, failed" if part.failed else "tool", clipped(part.text, most)
-            else:
-                continue
-            written.append(tagged("turn", text, f' by="{author}"'))
+    for piece in pieces([Original(0, message) for message in messages], policy):
+        part = piece.part
+        if part.kind in ("text", "call", "result"):
+            is_prose = piece.stays or (part.kind == "text" and piece.origin == "model")
+            text = clipped(part.text, most * _PROSE_TIMES if is_prose else most)
+            text = f"{part.name} {text}" if part.kind == "call" else text
+            written.append(tagged("turn", text, f' by="{_author(piece)}"'))
     return written
 
 
-def chunks(messages: Sequence[Message], weight: int) -> list[str]:
+def _author(piece: Piece) -> str:
+    part = piece.part
+    if part.kind == "call":
+        return "assistant's tool call"
+    if piece.origin == "user":
+        return "user"
+    if part.kind == "result" or piece.origin == "tool":
+        return "tool, failed" if part.failed else "tool"
+    return "assistant" if piece.origin == "model" else "system"
+
+
+def chunks(messages: Sequence[Message], weight: int, policy: Policy = _DEFAULTS) -> list[str]:
     """Return the transcript in a bounded number of chunks of at most this weight. The oldest middle gives way."""
     packed: list[list[str]] = []
     for most in _CLIPS:
         packed, used = [[]], 0
-        for turn in turns(messages, most):
+        for turn in turns(messages, most, policy):
             size = len(utf8(turn))
             if size > weight:
-                turn, size = clipped(turn, max(0, weight - 60) * len(turn) // size), weight
+                turn, size = clipped(turn, max(0, weight - _CLIP_NOTICE) * len(turn) // size), weight
             if used + size > weight:
                 packed, used = [*packed, []], 0
             packed[-1].append(turn)
@@ -75,4 +88,6 @@ def instructions(tokens: int, focus: str, *, splits_turn: bool) -> str:
         prompt("split_turn") if splits_turn else "",
         prompt("focus", focus=tagged("focus", focus)) if focus else "",
     ]
-    return prompt("sections", words=max(40, tokens * 2 // 5), extras="\n".join(filter(None, extras)))
+    return prompt(
+        "sections", words=max(_FEWEST_WORDS, int(tokens * _WORDS_A_TOKEN)), extras="\n".join(filter(None, extras))
+    )

@@ -8,11 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.context.layout import Layout, first_changed
-from proxy.context.record import record_messages
+from proxy.context.record import messages_at, record_messages
 from proxy.log.history import History
-from proxy.protocols.message import Message, Part, attached_notes, echo_of
+from proxy.protocols.message import Message, attached_notes, echo_of
 from proxy.protocols.protocol import Protocol
-from proxy.protocols.wire import dumps, json_object
 
 REMOVED = "[removed]"
 PRUNABLE_FROM = 500  # weight; a stub of less would save little, and tell much less than the result
@@ -89,9 +88,17 @@ class View(Struct, frozen=True):
         index = len(self.items)
         while index > self.history.lead and self.items[index - 1].source.role == "assistant":
             index -= 1
-        while index > self.history.lead and self.items[index - 1].source.role != "assistant":
+        return self.answer_before(index).stop
+
+    def answer_before(self, index: int) -> range:
+        """Return the indexes of the model's latest answer before an index. One answer may be several messages."""
+        lead, items = self.history.lead, self.items
+        while index > lead and items[index - 1].source.role != "assistant":
             index -= 1
-        return index
+        end = index
+        while index > lead and items[index - 1].source.role == "assistant":
+            index -= 1
+        return range(index, end)
 
 
 def build_view(
@@ -135,9 +142,7 @@ def originals(protocol: Protocol, history: History, layout: Layout, start: int =
             index = history.answer(depth - 1).stop
             continue
         elif depth not in layout.commands or message.role == "system":
-            yield Original(
-                depth, _replaced(protocol, message, layout.replaced[depth]) if depth in layout.replaced else message
-            )
+            yield Original(depth, _as_asked(protocol, message, depth, layout))
         if message.normal and depth in layout.notes:
             yield from (Original(depth, protocol.user(text), True) for text in layout.notes[depth])
         index += 1
@@ -194,19 +199,17 @@ def _in_place_of_answer(protocol: Protocol, history: History, layout: Layout, in
     return [Original(depth, message, message.role != "assistant") for message in actual]
 
 
-def _replaced(protocol: Protocol, message: Message, text: str | None) -> Message:
-    """Put the text in place of what a message says. Calls and results stay, emptied, so that they stay paired."""
-    if not message.normal:
+def _as_asked(protocol: Protocol, message: Message, depth: int, layout: Layout) -> Message:
+    """Put an operator's text in place of what a message says.
+
+    A result stays, emptied, so that it stays paired. A call stays as it is, since a model copies its own calls.
+    """
+    if depth not in layout.replaced or not message.normal:
         return message
-    parts = [part for part in message.parts if not part.fixed and part.kind in ("text", "result", "media", "call")]
-    texts = {part.slot: _emptied(part) for part in parts if part.kind != "call" or text is None}
-    if text and (first := next((part for part in parts if part.kind != "call"), None)):
-        texts[first.slot] = text
-    return protocol.rewrite(message, texts) if texts else message
-
-
-def _emptied(part: Part) -> str:
-    return dumps({}).decode() if part.kind == "call" and json_object(part.text) is not None else REMOVED
+    slots = [part.slot for part in message.parts if not part.fixed and part.kind in ("text", "result", "media")]
+    if not slots:
+        return message
+    return protocol.rewrite(message, dict.fromkeys(slots, REMOVED) | {slots[0]: layout.replaced[depth] or REMOVED})
 
 
 def _edited(protocol: Protocol, original: Original, layout: Layout) -> Message:
@@ -228,9 +231,9 @@ def _open_with_record(protocol: Protocol, history: History, layout: Layout, item
     cut, lead, newest = layout.cut, history.lead, layout.blocks[-1]
     opening = [Item(cut - 1, message, message, True) for message in record_messages(protocol, history, layout)]
     kept = [
-        Item(cut - 1, message, _kept(protocol, Original(depth, message), layout), False)
+        _kept(protocol, message, depth, layout)
         for depth in newest.kept
-        for message in history.messages[history.start(depth) : history.start(depth + 1)]
+        for message in messages_at(history, depth)
         if message.role != "system"
     ]
     first = next((index for index in range(lead, len(items)) if items[index].source.role != "system"), lead)
@@ -239,15 +242,17 @@ def _open_with_record(protocol: Protocol, history: History, layout: Layout, item
     carried = [
         Item(min(opening[-1].depth, cut), message, message, False)
         for depth in newest.carried
-        for message in history.messages[history.start(depth) : history.start(depth + 1)]
+        for message in messages_at(history, depth)
         if message.role == "system"
     ]
     items[lead:lead] = [*opening, *carried, *kept]
 
 
-def _kept(protocol: Protocol, original: Original, layout: Layout) -> Message:
+def _kept(protocol: Protocol, message: Message, depth: int, layout: Layout) -> Item:
     """A kept step loses its thinking in any case, since what came before it is gone."""
-    return _edited(protocol, original, replace(layout, thinking_from=layout.cut))
+    original = Original(depth, _as_asked(protocol, message, depth, layout))
+    shown = _edited(protocol, original, replace(layout, thinking_from=layout.cut))
+    return Item(layout.cut - 1, original.message, shown, False)
 
 
 def _put_system_after_user(items: list[Item], start: int) -> None:

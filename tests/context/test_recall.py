@@ -31,7 +31,7 @@ def test_search_covers_what_is_out_of_view_and_says_where(protocol):
     found = recall(protocol, folded(protocol, "x" * 500 + " a grey HERON"), [], "Heron", 0, 4000).text
     assert re.findall(r"\[(m\d+): ([^,]+), at (\d+)", found) == [
         ("m2", "result of read", "508"),
-        ("m0", "user text", "17"),
+        ("m0", "text in the user role", "17"),
     ]
 
 
