@@ -5,12 +5,19 @@ from msgspec.structs import replace
 from proxy.config import from_values
 from proxy.context import progress
 from proxy.context.actions import Apply
+from proxy.context.cut import find_cut
+from proxy.context.digest import compaction_at
+from proxy.context.folding import fold_at
 from proxy.context.layout import Layout
+from proxy.context.pruning import plan_prune, used_before
+from proxy.context.record import record_text
 from proxy.context.view import build_view
 from proxy.context.windows import Known
 from proxy.log.entries import ReplyRecord
 from proxy.log.history import identify
 from proxy.protocols import PROTOCOLS
+from proxy.protocols.message import Result
+from proxy.protocols.portable import image_block
 from tests.histories import answer, step
 from tests.rig import READ, prose
 
@@ -64,3 +71,43 @@ def going_on(now, messages):
 
 def shown(now):
     return "\n".join(part.text for message in now.view.messages() for part in message.parts)
+
+
+def use(protocol, name, arguments, result="Done.", *, failed=False, media=(), said=""):
+    """One call with its result. `said` is what the model writes beside the call."""
+    reply = answer(protocol, said, [(name, arguments)])
+    return [*reply.messages, *protocol.results([Result(reply.calls[0].call_id, result, failed, media)])]
+
+
+def says(protocol, words):
+    return answer(protocol, words).messages
+
+
+def reminder(words):
+    return f"<system-reminder>\n{words}\n</system-reminder>"
+
+
+def image(protocol, name="A"):
+    return image_block(protocol, "image/png", f"{name}AAA" * 20)
+
+
+def folded(now):
+    """Fold all but what the model has yet to answer."""
+    return after(now, fold_at(now, find_cut(now.view, 0, now.policy).depth))
+
+
+def compacted(now, budget=20_000, summary="So far, so good."):
+    return after(now, compaction_at(now, find_cut(now.view, 0, now.policy).depth, summary, budget, budget))
+
+
+def stubbed(now):
+    planned = plan_prune(now, used_before(now.view, 0), 0)
+    return after(now, planned[0]) if planned else now
+
+
+def record(now):
+    return record_text(now.history, now.view.layout)
+
+
+def sent(now):
+    return b"".join(message.raw for message in now.view.messages()).decode()

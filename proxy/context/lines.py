@@ -30,7 +30,7 @@ _EDGES = 300, 100  # characters at a result's start and end in which its exit co
 # It opens a line, a tag or a field. In the middle of a sentence it is more likely a file's own text.
 _EXIT = re.compile(
     r"(?:^[\[(]?(?:Error: )?(?:(?:The )?(?:Process|Command) (?:\w+ with )?)?|<|[{,] ?\")"
-    r"(?:exit(?:ed)?(?: with)?[ _]?(?:code|status)|returncode)\W{0,3}(-?\d{1,3})\b",
+    r"(?:exit(?:ed)?(?: with)?[ _]?(?:code|status)|returncode)\W{0,3}?(-?\d{1,3})\b",
     re.IGNORECASE | re.MULTILINE,
 )
 _BLANKS_ALLOWED_FOR = 4  # times its length: how much of a text is read for its opening, whose blanks are squeezed
