@@ -154,7 +154,8 @@ def _rewritten(situation: Situation, cut: int, room: Room, reason: str) -> Apply
 
 def _applied(situation: Situation, draft: Draft, room: Room) -> Apply:
     change = _compaction(situation, draft, room)
-    written = situation.scale.tokens_in(len(utf8(block_text(situation.history, situation.view.layout, change))))
+    block = block_text(situation.history, situation.view.layout, change)
+    written = situation.scale.tokens_in(len(utf8(block)) + situation.coming_weight)
     return Apply(change, draft.reason, situation.size - _covered(situation, draft.cut) + written, draft=draft)
 
 
