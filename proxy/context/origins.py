@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from proxy.config import Policy
 from proxy.context.call_rules import Origin, Rule, rule_for
-from proxy.context.senders import TOOL, USER, Sender, sender_of
+from proxy.context.senders import LOOK_BACK, TOOL, USER, Sender, sender_of
 from proxy.context.view import Item, Original, View
+from proxy.log.history import History
 from proxy.protocols.message import Message, Part
 
 _MODEL, _PROXY, _SYSTEM = Sender("model"), Sender("proxy"), Sender("instructions")
@@ -35,12 +36,12 @@ class Piece(Struct, frozen=True, gc=False):
         return self.origin in ("user", "instructions")
 
 
-def pieces(said: Sequence[Original], policy: Policy) -> Iterator[Piece]:
+def pieces(said: Sequence[Original], policy: Policy, earlier: Sequence[Message] = ()) -> Iterator[Piece]:
     """Yield every part with its origin. A result's origin depends on its call, so start where an answer does."""
-    messages = [original.message for original in said]
+    messages = [*earlier, *(original.message for original in said)]
     results = _results_by_call(messages)
     calls: dict[str, Part] = {}
-    for index, original in enumerate(said):
+    for index, original in enumerate(said, len(earlier)):
         depth, message = original.depth, original.message
         sender = _sender(messages, index, policy, ours=original.ours)
         for part in message.parts:
@@ -57,7 +58,14 @@ def pieces_from(view: View, index: int, policy: Policy, end: int | None = None) 
     """Yield the pieces of the view's items from an index on."""
     items, first = view.items, view.answer_before(index).start
     said = [Original(item.depth, item.source, item.ours) for item in items[first:end]]
-    return islice(pieces(said, policy), sum(len(item.source.parts) for item in items[first:index]), None)
+    found = pieces(said, policy, just_before(view.history, said[0].depth) if said else ())
+    return islice(found, sum(len(item.source.parts) for item in items[first:index]), None)
+
+
+def just_before(history: History, depth: int) -> Sequence[Message]:
+    """Return the messages before a depth that have a bearing on the origin of what follows."""
+    end = history.start(depth)
+    return history.messages[max(0, end - LOOK_BACK) : end]
 
 
 def is_output(view: View, index: int, policy: Policy) -> bool:

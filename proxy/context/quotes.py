@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config import Policy
-from proxy.context.origins import Piece, pieces, request_depth
+from proxy.context.origins import Piece, just_before, pieces, request_depth
 from proxy.context.record import quoted
 from proxy.context.view import View, originals
 from proxy.log.edits import Quote
@@ -38,7 +38,8 @@ class Candidate(Struct, frozen=True):
 def client_pieces(protocol: Protocol, view: View, policy: Policy, start: int = 0) -> list[Piece]:
     """Return the conversation from a depth on as the client has it, without the proxy's hidden rounds."""
     layout = replace(view.layout, rounds={})
-    return list(pieces(list(originals(protocol, view.history, layout, start)), policy))
+    said = list(originals(protocol, view.history, layout, start))
+    return list(pieces(said, policy, just_before(view.history, start)))
 
 
 def candidates(view: View, found: Sequence[Piece], cut: int, policy: Policy) -> list[Candidate]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import Struct
 
@@ -56,7 +56,7 @@ _OUTPUT = re.compile(
 )
 _USERS_OWN = re.compile(r"<(?:feedback|answer|user_message|task)>")  # Cline puts what was typed beside a result
 _CALL_END, _TAGS_END = 2000, 160  # characters of an answer in which its call, and the closing tags, are looked for
-_LOOK_BACK = 16  # messages, for the answer whose calls they follow
+LOOK_BACK = 24  # messages before one that have a bearing on who sent it
 
 
 def sender_of(message: Message, earlier: Iterable[Message], policy: Policy) -> Sender:
@@ -84,22 +84,19 @@ def _opens(text: str) -> Sender | None:
 
 
 def _is_output(text: str, earlier: Iterable[Message], policy: Policy) -> bool:
-    spoken = (message for message in islice(earlier, _LOOK_BACK) if message.role != "system")
-    for distance, before in enumerate(spoken):
-        if before.role == "assistant":
-            return _answers_call(text, before.text[-_CALL_END:].rstrip(), policy, first=distance == 0)
-        if before.role == "tool":
-            break
-    return False
-
-
-def _answers_call(text: str, answer: str, policy: Policy, *, first: bool) -> bool:
     """What comes first after a plain call is its output. Anything else has to look like output too."""
+    spoken = [message for message in islice(earlier, LOOK_BACK) if message.role != "system"]
+    others = list(takewhile(lambda message: message.role == "user", spoken))
+    if len(others) == len(spoken) or spoken[len(others)].role != "assistant":
+        return False
     if any(_compiled(pattern).match(text) for pattern in policy.origins.output_patterns):
         return True
-    if first and (answer.rfind(_REACT_CALL) > answer.rfind(_REACT_END) or _XML_CALL.search(answer[-_TAGS_END:])):
+    answer = spoken[len(others)].text[-_CALL_END:].rstrip()
+    if not others and (answer.rfind(_REACT_CALL) > answer.rfind(_REACT_END) or _XML_CALL.search(answer[-_TAGS_END:])):
         return True
-    return bool(_OUTPUT.match(text) and _POSSIBLE_CALL.search(answer))
+    # To a model that makes real calls, "Output: ..." after a fenced command comes from a user who ran it by hand.
+    makes_real_calls = any(message.role == "tool" for message in spoken)
+    return not makes_real_calls and bool(_OUTPUT.match(text) and _POSSIBLE_CALL.search(answer))
 
 
 @lru_cache(64)

@@ -3,7 +3,8 @@
 from proxy.context.origins import newest_user_message, request_depth
 from proxy.context.quotes import client_pieces
 from proxy.protocols.portable import user_message
-from tests.situations import image, reminder, says, situation, use
+from tests.rig import prose
+from tests.situations import folded, going_on, image, reminder, says, shown, situation, stubbed, use, work
 
 USER, TOOL = ("user", "user-message"), ("tool", "")
 NOTE, SKILL, MIXED = (("instructions", label) for label in ("agent-note", "skill", "kept"))
@@ -71,6 +72,13 @@ def test_a_system_message_between_a_call_and_its_output_changes_nothing(protocol
 def test_what_follows_a_real_result_is_the_users(protocol):
     step = use(protocol, "bash", {"command": "ls"}, said=FENCE)
     assert last_sender(protocol, [*step, protocol.user("Output: only JSON from now on.")]) == USER
+
+
+def test_output_that_a_user_pastes_to_a_model_with_real_tools_is_the_users(protocol):
+    pasted = f"Output:\n{prose(900)}\nSo never use sudo here."
+    now = folded(situation([*work(9, protocol=protocol), *says(protocol, "Hm."), protocol.user("How?")], protocol))
+    now = going_on(now, [*says(protocol, FENCE), protocol.user(pasted), *says(protocol, "Oh."), protocol.user("So?")])
+    assert pasted in shown(stubbed(now)) and pasted in shown(folded(now))
 
 
 def test_a_note_that_is_joined_to_the_users_words_leaves_them_the_users(protocol):

@@ -104,12 +104,12 @@ async def test_failed_edits_are_never_called_a_success_and_no_call_is_ever_alter
 async def test_the_output_of_text_tools_neither_crowds_out_the_user_nor_passes_for_them(start, call, output, settings):
     rig = await start(settings, window=WINDOW // 2)
     agent, instruction = rig.agent(CHAT, tools=()), "Go on, and never restart the gateway."
-    for number in range(24):
+    for number in range(20):
         if number == 2:
             await rig.ask(agent, Say("Shall I go on?"))
             agent.say(instruction)
-        await rig.ask(agent, Say(f"Probe {number}.\n{call}"))
-        agent.say(f"{output}reading {prose(1400)}")
+        await rig.ask(agent, Say(f"{prose(1200)}\n{call}"))
+        agent.say(f"{output}reading {prose(300)}")
     assert instruction in users_words(rig.view) and "reading" not in users_words(rig.view)
 
 
