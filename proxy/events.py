@@ -15,7 +15,7 @@ from typing import Any
 import structlog
 from msgspec import Struct, to_builtins
 
-from proxy.protocols.message import Usage
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json
 
 log = structlog.get_logger()

@@ -4,7 +4,8 @@ import itertools
 
 from hypothesis import strategies as st
 
-from proxy.protocols.message import Result, Usage, call_part, text_part, thinking_part
+from proxy.protocols.message import Result, call_part, text_part, thinking_part
+from proxy.protocols.usage import Usage
 
 _serials = itertools.count()
 texts = st.builds(

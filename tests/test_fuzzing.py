@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from proxy.config import Limits
 from proxy.log.history import identify, setup_of, title_of
 from proxy.protocols.errors import Sent, diagnose, error_in, message_in
-from proxy.protocols.message import Result, Usage, call_part, text_part, thinking_part
+from proxy.protocols.message import Result, call_part, text_part, thinking_part
 from proxy.protocols.request import OverLimit, Unmanageable, history_start, parse, shared_messages
 from proxy.protocols.splice import Splice
 from proxy.protocols.sse import BrokenStream, Events, payload
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import dumps
 from proxy.simulation.agent import Agent
 from tests.rig import READ

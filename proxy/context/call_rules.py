@@ -137,7 +137,7 @@ def _task(use: Use) -> str:
 
 
 def _is_protected(paths: Iterable[str], policy: Policy) -> bool:
-    """A glob matches the whole path, or its end: `PLAN.md` matches `/work/PLAN.md`."""
+    """A glob matches the whole path, or its end: `PLAN.md` matches `/repo/PLAN.md`."""
     globs, plain = policy.pruning.protect_paths, [path.replace("\\", "/") for path in paths]
     return any(fnmatchcase(path, glob) or fnmatchcase(path, f"*/{glob}") for path in plain for glob in globs)
 

@@ -38,7 +38,8 @@ from proxy.exchange.ledger import Ledger
 from proxy.exchange.outlet import Outlet
 from proxy.log.edits import HiddenRound
 from proxy.protocols.errors import message_in
-from proxy.protocols.message import Reply, Usage, echo_of, text_part
+from proxy.protocols.message import Reply, echo_of, text_part
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import MISSHAPEN, Json, loads
 from proxy.tasks import offload
 from proxy.upstream.vocabulary import counter

@@ -6,10 +6,11 @@ from itertools import groupby
 from proxy.context.logged import current_view, last_reply
 from proxy.log.entries import Conversation
 from proxy.log.tree import Tree
-from proxy.protocols.message import Message, Reply, Result, Usage
+from proxy.protocols.message import Message, Reply, Result
 from proxy.protocols.portable import unmarked
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.request import body_of, frame_of
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import json_object
 
 NO_RESULT = "[tailfold: the log has no result for this call. It may not have run.]"

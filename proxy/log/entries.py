@@ -14,7 +14,8 @@ from msgspec import Struct, field
 
 from proxy.log.beliefs import NO_BELIEFS, Beliefs
 from proxy.log.edits import ContextEdit, Edit, Record
-from proxy.protocols.message import Stop, Usage
+from proxy.protocols.message import Stop
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import MISSHAPEN, dumps, fingerprint, loads, storable, utf8
 
 EntryKind = Literal[

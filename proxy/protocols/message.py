@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from proxy.protocols.usage import Usage as Usage
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, dumps, fingerprint, json_object, utf8
 
 Role = Literal["system", "user", "assistant", "tool"]

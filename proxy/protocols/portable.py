@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from proxy.protocols.message import Message, Part, Tool, Usage, text_part
+from proxy.protocols.message import Message, Part, Tool, text_part
 from proxy.protocols.protocol import Protocol
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, loads
 
 MARK = {"type": "ephemeral"}

@@ -17,7 +17,6 @@ from proxy.protocols.message import (
     Result,
     Stop,
     Tool,
-    Usage,
     media_part,
     other_part,
     text_part,
@@ -27,6 +26,7 @@ from proxy.protocols.own_fields import NOT_FOR_SUMMARIES, ROUTING_KEYS
 from proxy.protocols.stream import Stream
 from proxy.protocols.tool_specs import Calls, tool_names, without_deferred
 from proxy.protocols.tool_specs import without_credentials as without_credentials
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, count, dumps, loads
 
 _ERROR_TYPES = {400: "invalid_request_error", 403: "permission_error", 413: "request_too_large"}

@@ -16,12 +16,12 @@ from proxy.config import Limits
 from proxy.context.prices import Prices
 from proxy.log.entries import Totals, totals_of
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Message, Part, Stop, Usage, call_part, text_part, thinking_part
+from proxy.protocols.message import Message, Part, Stop, call_part, text_part, thinking_part
 from proxy.protocols.protocol import Envelope, Protocol
 from proxy.protocols.request import Unmanageable, history_start, parse
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, dumps, loads
 from proxy.simulation.cache import PromptCache, Rules
-from proxy.simulation.filler import SUMMARY_LINE as SUMMARY_LINE
 from proxy.simulation.filler import filler
 from proxy.simulation.memory import Memory, UnknownThread
 from proxy.simulation.quirks import REASONED, USUAL, objections

@@ -11,7 +11,7 @@ from proxy.journal.credentials import Credentials
 from proxy.journal.journal import Journal
 from proxy.journal.place import Place
 from proxy.log.entries import Purpose
-from proxy.protocols.message import Usage
+from proxy.protocols.usage import Usage
 from proxy.summaries.summarizer import Summaries
 from proxy.summaries.writer import Writer, writer_for
 from proxy.upstream.http import Client

@@ -12,10 +12,11 @@ from proxy.context.transcript import chunks, looks_like_refusal, looks_like_summ
 from proxy.events import log
 from proxy.log.entries import Purpose
 from proxy.protocols.errors import Refusal, Sent, diagnose, error_in
-from proxy.protocols.message import Message, Reply, Usage
+from proxy.protocols.message import Message, Reply
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.splice import Splice
 from proxy.protocols.sse import BrokenStream
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import MISSHAPEN, Json, loads, utf8, well_formed
 from proxy.summaries.writer import NoSummary, Writer
 from proxy.upstream import sdk

@@ -17,7 +17,8 @@ import psutil
 from aiohttp import web
 
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Result, Usage, call_part, text_part
+from proxy.protocols.message import Result, call_part, text_part
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import dumps
 from proxy.simulation.agent import Agent
 from tests.rig import READ

@@ -11,7 +11,8 @@ from proxy.context.outgoing import changes_for
 from proxy.context.triggers import prune_before
 from proxy.context.verdicts import Answered, Failed
 from proxy.log.beliefs import Beliefs, Guess
-from proxy.protocols.message import Result, Usage, call_part, text_part
+from proxy.protocols.message import Result, call_part, text_part
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import dumps
 from tests.histories import answer
 from tests.situations import CHAT, after, situation, talk, text

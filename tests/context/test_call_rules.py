@@ -68,10 +68,10 @@ ROWS = [
     ("TaskUpdate", {"taskId": "1", "subject": "Sow", "status": "completed"}, "Updated.", MODEL, TOOL),
     ("TaskUpdate", {"taskId": "1", "status": "in_progress"}, "Updated.", MODEL, TOOL),
     ("notes_read", {}, "Notes.", MODEL, KEPT),
-    ("read", {"path": "/work/PLAN.md"}, "Plan.", MODEL, KEPT),
+    ("read", {"path": "/repo/PLAN.md"}, "Plan.", MODEL, KEPT),
     ("Read", {"file_path": "C:\\work\\spec\\a.txt"}, "Text.", MODEL, KEPT),
     ("bash", {"command": "head -5 PLAN.md"}, "Plan.", MODEL, KEPT),
-    ("read", {"path": "/work/OLD_PLAN.md"}, "Plan.", MODEL, TOOL),
+    ("read", {"path": "/repo/OLD_PLAN.md"}, "Plan.", MODEL, TOOL),
     ("edit", {"path": "PLAN.md", "new": "Sow."}, "Edited.", KEPT, TOOL),
     ("edit", {"path": "a.py", "new": "Sow."}, "Edited.", MODEL, TOOL),
 ]

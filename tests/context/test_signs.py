@@ -5,7 +5,8 @@ from proxy.context import signs
 from proxy.context.tokens import count_pieces
 from proxy.context.windows import Known
 from proxy.log.beliefs import Beliefs
-from proxy.protocols.message import Reply, Usage
+from proxy.protocols.message import Reply
+from proxy.protocols.usage import Usage
 from tests.context.outcomes import chat, compacted, falling_back, guessing, measured, question, said
 from tests.histories import answer
 from tests.situations import CHAT, MESSAGES, RESPONSES, answered_before, going_on, talk, text

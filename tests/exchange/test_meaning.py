@@ -52,7 +52,7 @@ async def test_instructions_stay_in_every_view_however_they_arrived(start, proto
     await step(rig, agent, "ExitPlanMode", {"plan": "Start again."}, "The plan was turned down.")
     await step(rig, agent, "update_plan", {"plan": [words("a to-do list")]}, "Plan updated")
     await step(rig, agent, "TaskCreate", {"description": words("a task")}, "Task #1 created successfully")
-    await step(rig, agent, "read", {"path": "/work/docs/design.md"}, words("a protected file"))
+    await step(rig, agent, "read", {"path": "/repo/docs/design.md"}, words("a protected file"))
     await step(rig, agent, "memo_read", {}, words("a protected tool"))
     if protocol is not MESSAGES:
         agent.history.append(protocol.message({"role": "developer", "content": words("a developer's message")}))

@@ -7,10 +7,12 @@ from aiohttp import web
 
 from proxy.exchange import outlet
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Result, Tool, Usage
+from proxy.protocols.message import Result, Tool
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import loads
 from proxy.simulation.agent import Refused
-from proxy.simulation.provider import SUMMARY_LINE, Fail, Provider, Say
+from proxy.simulation.filler import SUMMARY_LINE
+from proxy.simulation.provider import Fail, Provider, Say
 from proxy.simulation.quirks import QUIRKS
 from tests.rig import READ, RULE, prose
 

@@ -5,9 +5,11 @@ import pytest
 
 from proxy.exchange import outlet
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Result, Usage
+from proxy.protocols.message import Result
+from proxy.protocols.usage import Usage
 from proxy.simulation.agent import Refused
-from proxy.simulation.provider import SUMMARY_LINE, Fail, Provider, Say, filler_summary
+from proxy.simulation.filler import SUMMARY_LINE, filler_summary
+from proxy.simulation.provider import Fail, Provider, Say
 from tests.rig import RULE, prose, until
 from tests.sdks import ask_with_sdk
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Usage
+from proxy.protocols.usage import Usage
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
 from tests.rig import prose

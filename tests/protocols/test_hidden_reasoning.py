@@ -3,9 +3,10 @@
 import pytest
 
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Usage, call_part, text_part, thinking_part
+from proxy.protocols.message import call_part, text_part, thinking_part
 from proxy.protocols.splice import Splice
 from proxy.protocols.sse import frame, payload
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import loads
 
 RESPONSES = PROTOCOLS["responses"]

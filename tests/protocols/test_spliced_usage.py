@@ -1,8 +1,9 @@
 import pytest
 
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Usage, call_part, text_part
+from proxy.protocols.message import call_part, text_part
 from proxy.protocols.splice import Splice
+from proxy.protocols.usage import Usage
 
 MESSAGES = PROTOCOLS["messages"]
 

@@ -3,7 +3,8 @@ import time
 
 import pytest
 
-from proxy.protocols.message import Result, Usage, call_part
+from proxy.protocols.message import Result, call_part
+from proxy.protocols.usage import Usage
 from proxy.simulation.agent import Agent
 from tests.real_model.clients import INSTRUCTION, report, with_history
 from tests.real_model.servers import MODEL, WINDOW, llama_server

@@ -7,7 +7,8 @@ from proxy.log.edits import Compaction, Edit, Prune
 from proxy.log.entries import Conversation, Entry, ReplyRecord, Totals, entry_of, timed_id, totals_of
 from proxy.log.history import body_key, digest, identify, message_entries, setup_of
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Result, Usage
+from proxy.protocols.message import Result
+from proxy.protocols.usage import Usage
 from tests.rig import prose
 
 CHAT = PROTOCOLS["chat"]

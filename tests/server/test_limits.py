@@ -10,7 +10,8 @@ from yarl import URL
 
 from proxy.config import Limits
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Usage, text_part
+from proxy.protocols.message import text_part
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import dumps
 from proxy.server.bodies import zstd
 from tests.rig import until

@@ -13,7 +13,8 @@ import psutil
 import pytest
 from yarl import URL
 
-from proxy.protocols.message import Usage, text_part
+from proxy.protocols.message import text_part
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import dumps
 from proxy.simulation.agent import Refused
 from tests.rig import until

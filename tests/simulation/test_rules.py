@@ -5,7 +5,8 @@ import json
 import pytest
 
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Result, Usage
+from proxy.protocols.message import Result
+from proxy.protocols.usage import Usage
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
 from proxy.simulation.quirks import QUIRKS, objections

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from proxy.export.pi.records import Block, Content, Used
 from proxy.log.entries import Bill
-from proxy.protocols.message import Part, Usage, call_part, text_part, thinking_part
+from proxy.protocols.message import Part, call_part, text_part, thinking_part
 from proxy.protocols.portable import image_block, image_in
 from proxy.protocols.protocol import Protocol
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, json_object
 
 

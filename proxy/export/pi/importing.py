@@ -39,9 +39,10 @@ from proxy.log.entries import Bill, Conversation, Entry, Purpose, Totals
 from proxy.log.history import History, Setup, digest, setup_of, title_of
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Message, Result, Tool, Usage
+from proxy.protocols.message import Message, Result, Tool
 from proxy.protocols.portable import answer_of, opening, user_message
 from proxy.protocols.protocol import Protocol
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import MISSHAPEN, Json, dumps, storable
 
 Pricing = Callable[[Purpose, str, Usage], Bill]

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from proxy.log.entries import Bill, Purpose
-from proxy.protocols.message import Stop, Usage
+from proxy.protocols.message import Stop
+from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json
 
 VERSION = 3
