@@ -6,9 +6,8 @@ from proxy.context import signs, trials
 from proxy.context.actions import Need
 from proxy.context.lessons import Guessed, Lesson, Overflowed, Stated, TrialFailed, TrialPassed, Upheld
 from proxy.context.outgoing import MOST_HIDDEN_ROUNDS, intercepted
-from proxy.context.progress import learned
 from proxy.context.readings import read_length_stop, read_usage
-from proxy.context.refusals import VAGUE, judge_refusal, may_retry, overflow_need, refusal_in
+from proxy.context.refusals import VAGUE, after_lessons, judge_refusal, may_retry, overflow_need, refusal_in
 from proxy.context.situation import Situation
 from proxy.context.verdicts import (
     Answered,
@@ -71,14 +70,14 @@ def _judge(situation: Situation, outcome: Outcome, tried: Tried) -> Judgement:
     reply, lessons = outcome.reply, read_usage(situation, outcome)
     overflow = _overflow_in(lessons)
     if overflow and not outcome.sent_on and situation.edits_allowed:
-        return _after_misreading(_taught(situation, lessons), overflow, tried), lessons
+        return _after_misreading(after_lessons(situation, lessons), overflow, tried), lessons
     if outcome.stage != "whole":
         return _SEND if outcome.stage == "count" else DELIVER, lessons
     if serve := _served(situation, reply, tried):
         return serve, lessons
     if not overflow and signs.reply_hit_window(situation, reply):
         lessons += read_length_stop(situation, reply)
-        return _after_length_stop(_taught(situation, lessons), outcome, tried), lessons
+        return _after_length_stop(after_lessons(situation, lessons), outcome, tried), lessons
     return DELIVER, lessons
 
 
@@ -141,12 +140,6 @@ def _judge_guess_test(situation: Situation, outcome: Outcome, tried: Tried) -> J
 
 def _overflow_in(lessons: list[Lesson]) -> Overflowed | None:
     return next((lesson for lesson in lessons if isinstance(lesson, Overflowed)), None)
-
-
-def _taught(situation: Situation, lessons: list[Lesson]) -> Situation:
-    for lesson in lessons:
-        situation = learned(situation, lesson)
-    return situation
 
 
 def _after_misreading(situation: Situation, overflow: Overflowed, tried: Tried) -> Verdict:

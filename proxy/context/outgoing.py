@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.context import marks
-from proxy.context.served import declarations, tools_holder
+from proxy.context.served import declarations, tools_holder, tools_weight
 from proxy.context.situation import Situation
 from proxy.log.edits import Undo
 from proxy.protocols.message import Message
@@ -38,11 +38,20 @@ def changes_for(situation: Situation, served_rounds: int) -> Changes:
     untouched = not (situation.view.layout.edits or situation.served or situation.output_refused)
     if untouched or not situation.edits_allowed or _as_it_came(situation):
         return NO_CHANGES
-    tools, usage = situation.served, adds_usage_option(situation)
+    tools = () if crowded_by_tools(situation) else situation.served
+    usage = adds_usage_option(situation)
     last_round = bool(tools) and served_rounds >= MOST_HIDDEN_ROUNDS
     if last_round and situation.envelope.calls == "required":  # the client needs a call, so it has to be one of its own
         tools, last_round = (), False
     return Changes(tools, lowered_limit(situation), usage, last_round, setup_marker=marks.setup_marker(situation))
+
+
+def crowded_by_tools(situation: Situation) -> bool:
+    """Return whether a request that nothing could shrink further would fit if it were not for the added tools."""
+    window = situation.window
+    if window is None or not window.stated or situation.size <= window.tokens:
+        return False
+    return situation.size - window.tokens <= situation.scale.tokens_in(tools_weight(situation.served))
 
 
 def lacks_usage(situation: Situation) -> bool:

@@ -2,7 +2,7 @@
 
 from proxy.context.actions import Apply, Need
 from proxy.context.lessons import Counted, Guessed, Lesson, NoRoomForOutput, NoUsageOption, Overflowed, Stated
-from proxy.context.outgoing import lowered_limit, output_room
+from proxy.context.outgoing import crowded_by_tools, lowered_limit, output_room
 from proxy.context.progress import THINKING_REFUSED, learned
 from proxy.context.situation import Situation
 from proxy.context.trials import has_signed_thinking, next_in_net
@@ -44,13 +44,22 @@ def judge_refusal(situation: Situation, failed: Failed, tried: Tried) -> tuple[V
                 return Deliver(), lessons
             if refusal.cause == "output_budget":
                 return _make_room_for_output(situation, window, _limit_sent(situation, failed), lessons)
-            return Retry("overflow" if refusal.window else VAGUE, overflow_need(situation, window, "overflow")), lessons
+            crowded = failed.changes.tools and crowded_by_tools(after_lessons(situation, lessons))
+            otherwise = Retry("without added tools, for once") if crowded else Deliver()
+            need = overflow_need(situation, window, "overflow")
+            return Retry("overflow" if refusal.window else VAGUE, need, otherwise=otherwise), lessons
     return Deliver(), []
 
 
 def refusal_in(situation: Situation, failed: Failed) -> Refusal:
     sent = Sent(situation.size, len(failed.request), _limit_sent(situation, failed), failed.request)
     return diagnose(failed.status, failed.body, sent)
+
+
+def after_lessons(situation: Situation, lessons: list[Lesson]) -> Situation:
+    for lesson in lessons:
+        situation = learned(situation, lesson)
+    return situation
 
 
 def may_retry(situation: Situation, tried: Tried) -> bool:
@@ -108,8 +117,7 @@ def _make_room_for_output(
 ) -> tuple[Verdict, list[Lesson]]:
     """Lower the output limit if useful room is left, and else shrink the view."""
     lessons = [*lessons, NoRoomForOutput()]
-    for lesson in lessons:
-        situation = learned(situation, lesson)
+    situation = after_lessons(situation, lessons)
     if refused_limit and output_room(situation, window) >= refused_limit:  # by the estimate it would have fitted
         lessons.append(Counted(window - refused_limit // 2))
         situation = learned(situation, lessons[-1])

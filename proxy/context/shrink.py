@@ -13,6 +13,7 @@ from proxy.context.pruning import new_output, plan_cuts, plan_recall_stubs, used
 from proxy.context.quotes import pinned_weight
 from proxy.context.recall import shortened_page
 from proxy.context.room import Room
+from proxy.context.served import tools_weight
 from proxy.context.signs import DOUBT
 from proxy.context.situation import Situation
 from proxy.context.triggers import prune_before
@@ -132,7 +133,8 @@ def _leave_if_hopeless(pressure: Pressure) -> Action | None:
     """What may not be cut is too large by itself, even allowing for the estimate's error."""
     situation, room = pressure.situation, pressure.room
     measured = pressure.need.urgency == "refused" and pressure.stated
-    least = (room.fixed + _newest_words(situation)) * (1 if measured else 1 - DOUBT)
+    ours = situation.scale.tokens_in(tools_weight(situation.served) + situation.coming_weight)  # these can stay out
+    least = (room.fixed - ours + _newest_words(situation)) * (1 if measured else 1 - DOUBT)
     return Leave("nothing that may be cut would make it fit") if least > room.window else None
 
 

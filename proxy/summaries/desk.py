@@ -37,7 +37,7 @@ class Desk(Struct, frozen=True):
             bill = prices.bill(purpose, model, usage, reported=reported)
             await self.journal.bill(place.conversation, place.history.tip, bill, self.clock())
 
-        return Summaries(self.client, purpose, situation.policy.summarizer.timeout, charge)
+        return Summaries(self.client, purpose, situation.policy, charge)
 
     async def writer(self, place: Place, situation: Situation, own_window: int) -> tuple[Writer, int]:
         """Return the standalone summarizer and its window. A stranger gets no use of the summarizer's own key."""

@@ -62,7 +62,7 @@ class HistorySummary:
         situation, wanted, folded = self._situation, self._wanted, await self._folded()
         items, text = await offload(
             situation.history.weight,
-            lambda: ([loads(one.raw) for one in folded], "\n".join(turns(folded, _HOOK_CHARACTERS))),
+            lambda: ([loads(one.raw) for one in folded], "\n".join(turns(folded, _HOOK_CHARACTERS, situation.policy))),
         )
         return CompactionPlan(
             conversation=self._place.conversation,

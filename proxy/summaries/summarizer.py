@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
+from proxy.config import Policy
 from proxy.context.prompt import clipped, prompt, tagged
 from proxy.context.tokens import DEFAULT_RATIO
 from proxy.context.transcript import chunks, looks_like_refusal, looks_like_summary
@@ -43,8 +44,9 @@ Charge = Callable[[Purpose, Upstream, str, Usage, bool], Awaitable[None]]
 class Summaries:
     """Makes one job's requests, and has each of them charged."""
 
-    def __init__(self, client: Client, purpose: Purpose, silence: float, charge: Charge) -> None:
-        self._client, self._purpose, self._silence, self._charge = client, purpose, silence, charge
+    def __init__(self, client: Client, purpose: Purpose, policy: Policy, charge: Charge) -> None:
+        self._client, self._purpose, self._policy, self._charge = client, purpose, policy, charge
+        self._silence = policy.summarizer.timeout
 
     async def in_place(self, caller: Caller, model: str, body: bytes, tokens: int, limit: int) -> str:
         headers = caller.for_new_body(self._purpose)
@@ -102,7 +104,7 @@ class Summaries:
                 break
             summary = previous
             try:
-                for chunk in await asyncio.to_thread(chunks, messages, weight):
+                for chunk in await asyncio.to_thread(chunks, messages, weight, self._policy):
                     earlier = tagged("previous-summary", clipped(summary, int(output / ratio)))
                     text = prompt("standalone", previous=earlier, transcript=chunk, instructions=instructions)
                     summary = await self.ask(writer, text, output if output < _USUAL_LIMIT else 0)

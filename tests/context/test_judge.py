@@ -16,10 +16,11 @@ from proxy.context.lessons import (
 )
 from proxy.context.refusals import MOST_RETRIES, VAGUE
 from proxy.context.served import RECALL
-from proxy.context.verdicts import Continue, Deliver, Refuse, Retry, Serve, Tried, Try
+from proxy.context.verdicts import Answered, Continue, Deliver, Refuse, Retry, Serve, Tried, Try
 from proxy.context.windows import SMALLEST_REAL, Known
 from proxy.log.beliefs import Beliefs
 from proxy.log.entries import Window
+from proxy.protocols.message import Reply, Usage
 from tests.context.outcomes import (
     chat,
     compacted,
@@ -33,7 +34,7 @@ from tests.context.outcomes import (
     said,
 )
 from tests.histories import answer
-from tests.situations import MESSAGES, going_on, situation, talk, work
+from tests.situations import MESSAGES, RESPONSES, going_on, situation, talk, work
 
 FIRST, SPENT = Tried(), Tried(retries=MOST_RETRIES)
 TOO_LONG = "prompt is too long: {} tokens > {} maximum"
@@ -277,9 +278,30 @@ def test_else_the_view_shrinks(window, otherwise):
 
 def test_a_refused_limit_that_seemed_to_fit_corrects_the_estimate():
     now = chat(3000, fields={"max_tokens": 8000})
-    message = "The maximum context length is 16000 tokens. You requested 8000 output tokens and your prompt contains"
-    _, lessons = judge(now, replace(refused(now, f"{message} 8001 input tokens")), FIRST)
-    assert "Counted" in kinds(lessons) and "NoRoomForOutput" in kinds(lessons)
+    verdict, lessons = judge(now, refused(now, NO_OUTPUT.format(3100, 13_000, 16_000)), FIRST)
+    assert (verdict, lessons[-1]) == (Retry("lower output limit"), Counted(12_000))
+
+
+@pytest.mark.parametrize(("excess", "again"), [(100, True), (2000, False)])
+def test_a_request_that_only_our_tools_make_too_large_goes_without_them_if_nothing_else_helps(excess, again):
+    now = question(9000, settings={"tools": "always"})
+    verdict, _ = judge(now, refused(now, TOO_LONG.format(9500, 9500 - excess)), FIRST)
+    assert isinstance(verdict.otherwise, Retry) == again
+
+
+def test_a_request_that_is_only_logged_teaches_nothing():
+    now = chat(9000, passive=True)
+    assert judge(now, refused(now, TOO_LONG.format(9900, 8000)), FIRST) == (Deliver(), [])
+
+
+def test_usage_that_includes_the_providers_own_tools_is_no_sign():
+    now = chat(9000, RESPONSES, fields={"tools": [{"type": "web_search"}]})
+    searched = Answered(Reply({}, [RESPONSES.message({"type": "web_search_call"})], Usage(3000), "end"), False, 6000)
+    assert not wants_count(now, searched) and judge(now, searched, FIRST) == (Deliver(), [])
+
+
+def test_a_full_window_that_is_stated_needs_no_guess():
+    assert kinds(judge(chat(9000, window=6000), said(6000, 0, "length", ""), FIRST)[1]) == ["Counted", "Overflowed"]
 
 
 def test_a_fallbacks_smaller_output_budget_binds_only_this_conversation():

@@ -44,6 +44,8 @@ TOOLS = {
     "one slot is free": (lambda: edited(fields=declaring(*map(str, range(127)))), (RECALL,)),
     "the limit is evidently another": (lambda: edited(fields=declaring(*map(str, range(129)))), BOTH),
     "a tool is forced": (lambda: edited(fields={"tool_choice": {"type": "function"}}), BOTH),
+    "they alone do not fit": (lambda: chat(9000, settings={"tools": "always"}, window=9400), ()),
+    "nothing fits": (lambda: chat(9000, settings={"tools": "always"}, window=5000), BOTH),
     "they were refused": (lambda: falling_back(edited(), "no additions"), ()),
 }
 
@@ -91,6 +93,7 @@ def test_tools_go_into_the_item_that_declares_the_clients():
     steps = [holder, RESPONSES.user(TASK), *work(900, 900, protocol=RESPONSES)]
     fields = sent(pruned(situation(steps, RESPONSES, tools=False, task="")))
     assert "tools" not in fields and [tool["name"] for tool in fields["input"][0]["tools"]] == ["read", *BOTH]
+    assert len(sent(pruned(situation(steps, RESPONSES, task="")))["tools"]) == 3
 
 
 def test_the_system_prompts_marker_is_added_or_lent():

@@ -125,6 +125,12 @@ def test_a_result_that_has_been_cut_is_not_cut_again():
     now = steps(8000, 2000, 9000)
     cut = after(now, next(shrink(now, RESERVE)))
     assert cut.size < 8000 and "cut results that could never fit" not in offers(cut, RESERVE)
+    assert "halve heavy results" not in offers(*heavy(steps(0, 80, task="Go.")))
+
+
+def test_the_summary_goes_before_a_new_result_only_if_that_is_known_to_be_enough():
+    now = with_record(20_000, *work(17_500), summary=2000)
+    assert "drop the summary to spare new results" not in offers(guessing(replace(now, known=Known()), 20_000), REFUSED)
 
 
 @pytest.mark.parametrize(

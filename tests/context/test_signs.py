@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from proxy.context import signs
+from proxy.context.progress import recounted
 from proxy.context.tokens import count_pieces
 from proxy.context.windows import Known
 from proxy.log.beliefs import Beliefs
@@ -31,6 +32,12 @@ def grown(tokens, by, **more):
         "uncounted, at the edge": (lambda: chat(7000, window=8000), True, True),
         "counted, at the edge": (lambda: grown(7000, 100, window=8000), False, False),
         "moved, with a known ratio": (lambda: compacted(measured(chat(9000, window=1500))), False, False),
+        "moved, at the edge": (
+            lambda: going_on(compacted(measured(chat(9000, window=8000))), talk(7000)),
+            False,
+            False,
+        ),
+        "counted by a tokenizer": (lambda: recounted(chat(7000, window=8000), count_pieces), True, True),
         "far above": (lambda: chat(20_000, window=8000), False, True),
         "above the catalogue's": (lambda: chat(9000, known=Known(listed=8000)), True, False),
         "near a window that is enforced": (lambda: guessing(chat(7000), 8000, stated=True), True, False),
@@ -111,6 +118,7 @@ def test_low_usage_is_suspect_only_when_nothing_else_explains_it(row):
         "less than they could": (lambda: chat(9000), 1000, False),
         "which an editing provider may count": (lambda: chat(9000, fields=ELASTIC), 1000, True),
         "the cache counted twice": (lambda: grown(9000, 500), 19_000, False),
+        "somewhat more than expected": (lambda: grown(9000, 100), 12_500, True),
         "dense new text": (lambda: grown(1000, 2000), 6000, True),
         "no growth": (lambda: grown(9000, 2000), 9300, False),
     }
@@ -124,6 +132,7 @@ def test_only_a_plausible_count_corrects_the_estimate(row):
         "at a stated window": (lambda: chat(7000, window=8000), said(7500, 500, "length"), True),
         "well short of it": (lambda: chat(3000, window=8000), said(3000, 700, "length"), False),
         "at the output limit": (lambda: chat(7000, fields={"max_tokens": 700}), said(7300, 700, "length"), False),
+        "a little under it": (lambda: chat(7000, fields={"max_tokens": 1000}), said(7300, 700, "length"), True),
         "at a provider's own cap": (lambda: chat(7000), said(7300, 4096, "length"), False),
         "at no round figure": (lambda: chat(7000), said(7300, 700, "length"), True),
         "below a success": (lambda: chat(7000, known=Known(read_whole=30_000)), said(7300, 700, "length"), False),

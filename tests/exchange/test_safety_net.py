@@ -1,5 +1,6 @@
 """If the provider would answer the client's own bytes, the client gets an answer."""
 
+import asyncio
 import random
 
 import pytest
@@ -8,11 +9,12 @@ from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
 from proxy.protocols.usage import Usage
 from proxy.simulation.agent import Refused
+from proxy.simulation.memory import Memory
 from proxy.simulation.provider import Fail, Say
 from tests.rig import RULE, prose
 from tests.sdks import ask_with_sdk
 
-CHAT, MESSAGES, _ = PROTOCOLS.values()
+CHAT, MESSAGES, RESPONSES = PROTOCOLS.values()
 RECALL = Say(calls=[("context_tree_query", {"query": "river"})])
 EVERY_TURN = {"pruning": {"mode": "every-turn"}}
 INVALID = Fail(400, {"error": {"message": "Invalid request."}})
@@ -131,6 +133,38 @@ async def test_a_call_of_a_withdrawn_tool_is_answered_and_does_not_reach_the_cli
     await rig.work(agent, 3)
     reply = await rig.ask(agent, RECALL, Say("Found."))
     assert (reply.text, reply.calls) == ("Found.", [])
+
+
+@pytest.mark.parametrize("objects", [added_tools, stubs])
+async def test_a_client_that_leaves_its_history_with_the_provider_chains_on_through_a_trial(start, stream, objects):
+    rig = await start(EVERY_TURN, rules=[refusing(objects)], memory=Memory())
+    agent, results = rig.agent(RESPONSES, stream), []
+    for step in range(5):
+        reply = await rig.ask(agent, Say(calls=[("read", {"path": str(step)})]))
+        results.append(prose(2000))
+        agent.fields, agent.history = {"previous_response_id": reply.body["id"]}, []
+        agent.give(Result(reply.calls[0].call_id, results[-1]))
+    assert rig.provider.refusals and all(text in rig.view for text in (RULE, *results[:-1]))
+
+
+async def test_two_copies_of_a_request_can_be_on_trial_at_once(start, protocol):
+    rig = await start(EVERY_TURN, rules=[refusing(stubs)])
+    agent = rig.agent(protocol)
+    results = await rig.work(agent, 2)
+    answers = await asyncio.gather(*[agent.post(agent.body()) for _ in range(3)])
+    await rig.work(agent, 2)
+    assert [status for status, _ in answers] == [200] * 3 and all(text in rig.view for text in results.values())
+
+
+@pytest.mark.parametrize("advertised", [True, False])
+async def test_a_request_that_fits_only_without_our_tools_is_answered_and_they_come_back(start, protocol, advertised):
+    rig = await start({"tools": "always"}, window=6000, advertised=advertised)
+    agent = rig.agent(protocol)
+    agent.say(prose(20_000)[:18_500])
+    assert (await agent.ask()).text == "Done." and not added_tools(rig.provider.answered[-1])
+    agent.say("Go on.")
+    await agent.ask()
+    assert added_tools(rig.provider.answered[-1])
 
 
 RULES = [added_tools, stubs, added_markers, our_calls, a_record]

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
+from proxy.config import Policy
 from proxy.protocols import PROTOCOLS
 from proxy.summaries.summarizer import Summaries
 from proxy.summaries.writer import NoSummary, Writer
@@ -20,13 +21,14 @@ async def summary(answer, **headers):
 
     async with Mock({"/v1": answer}) as mock:
         writer = Writer(PROTOCOLS["chat"], Upstream(mock.url), f"{mock.url}/v1", headers, "m", None, {})
-        return await Summaries(SimpleNamespace(proxy_for=lambda _: None), "prune", 60, charge).ask(writer, "Text")
+        return await Summaries(SimpleNamespace(proxy_for=lambda _: None), "prune", Policy(), charge).ask(writer, "Text")
 
 
-async def test_a_server_that_refuses_the_usage_option_is_asked_without_it():
+@pytest.mark.parametrize("where", ["stream_options", "body"])
+async def test_a_server_that_refuses_the_usage_option_is_asked_without_it(where):
     async def strict(request):
         if "stream_options" in await request.json():
-            return web.json_response({"detail": [{"loc": ["stream_options"], "msg": "Not allowed"}]}, status=422)
+            return web.json_response({"detail": [{"loc": [where], "msg": "Not allowed"}]}, status=422)
         return said("Goal")
 
     assert await summary(strict) == "Goal"
