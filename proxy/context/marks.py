@@ -12,8 +12,9 @@ from typing import Literal
 from proxy.context.situation import Situation
 from proxy.context.view import View
 from proxy.log.edits import Prune
+from proxy.protocols.markers import ANTHROPIC_MARKER, OPENAI_MARKER
 from proxy.protocols.message import Message
-from proxy.protocols.protocol import ANTHROPIC_MARKER, OPENAI_MARKER, Protocol
+from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import Json, dumps, loads
 
 SetupMarker = Literal["as it is", "added", "borrowed"]

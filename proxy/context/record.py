@@ -10,9 +10,10 @@ from proxy.context.layout import Layout
 from proxy.context.prompt import clipped, prompt, tagged
 from proxy.log.edits import Compaction, Fold, Line, Quote
 from proxy.log.history import History
+from proxy.protocols.markers import without_mark
 from proxy.protocols.message import REMINDERS, Message, attached_notes
 from proxy.protocols.portable import user_message
-from proxy.protocols.protocol import Protocol, without_mark
+from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import Json
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from proxy.log.entries import Entry
 from proxy.log.rewording import common_ends
 from proxy.protocols.message import Message
-from proxy.protocols.protocol import without_credentials
+from proxy.protocols.tool_specs import without_credentials
 from proxy.protocols.wire import Json, dumps, fingerprint, loads, storable, utf8
 
 SHARED_FROM = 200  # bytes; a smaller body takes less room than a reference to it

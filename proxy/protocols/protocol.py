@@ -6,10 +6,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, field
 
-from proxy.protocols.markers import ANTHROPIC_MARKER as ANTHROPIC_MARKER
-from proxy.protocols.markers import OPENAI_MARKER as OPENAI_MARKER
 from proxy.protocols.markers import cache_mark
-from proxy.protocols.markers import without_mark as without_mark
 from proxy.protocols.message import (
     Message,
     Part,
@@ -25,7 +22,6 @@ from proxy.protocols.message import (
 from proxy.protocols.own_fields import NOT_FOR_SUMMARIES, ROUTING_KEYS
 from proxy.protocols.stream import Stream
 from proxy.protocols.tool_specs import Calls, tool_names, without_deferred
-from proxy.protocols.tool_specs import without_credentials as without_credentials
 from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, count, dumps, loads
 

@@ -16,8 +16,9 @@ from typing import Literal
 from msgspec import Struct
 
 from proxy.context.prices import GRACE
+from proxy.protocols.markers import ANTHROPIC_MARKER, OPENAI_MARKER
 from proxy.protocols.message import Message
-from proxy.protocols.protocol import ANTHROPIC_MARKER, OPENAI_MARKER, Envelope, Protocol
+from proxy.protocols.protocol import Envelope, Protocol
 from proxy.protocols.retention import HOUR, caches_by_marker, least_seconds, seconds_of
 from proxy.protocols.usage import Usage
 from proxy.protocols.wire import Json, dumps, loads, utf8

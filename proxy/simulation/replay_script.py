@@ -9,9 +9,10 @@ from proxy.context.logged import view_at
 from proxy.log.entries import Entry, ReplyRecord
 from proxy.log.history import History
 from proxy.log.tree import Tree
+from proxy.protocols.markers import ANTHROPIC_MARKER
 from proxy.protocols.message import Message, Part, Tool
 from proxy.protocols.portable import MARK, opening, unmarked
-from proxy.protocols.protocol import ANTHROPIC_MARKER, Envelope, Protocol
+from proxy.protocols.protocol import Envelope, Protocol
 from proxy.protocols.wire import Json
 from proxy.simulation.cache import rules_for, shared_count
 
