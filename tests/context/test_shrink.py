@@ -125,7 +125,7 @@ def test_a_result_that_has_been_cut_is_not_cut_again():
     now = steps(8000, 2000, 9000)
     cut = after(now, next(shrink(now, RESERVE)))
     assert cut.size < 8000 and "cut results that could never fit" not in offers(cut, RESERVE)
-    assert "halve heavy results" not in offers(*heavy(steps(0, 80, task="Go.")))
+    assert "halve heavy results" not in offers(steps(0, 80), Need("payload", "refused", body_bytes=100))
 
 
 def test_the_summary_goes_before_a_new_result_only_if_that_is_known_to_be_enough():
