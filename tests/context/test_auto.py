@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from proxy.context.actions import Postpone
-from proxy.context.auto import accrued_cost, fold_cut, fold_reason, stakes, when_it_pays, why_not
+from proxy.context.auto import accrued_cost, fold_cut, fold_reason, fold_to, stakes, when_it_pays, why_not
 from proxy.context.prices import Prices
 from proxy.context.pruning import used_before
 from proxy.context.triggers import named_trigger, on_trigger
@@ -56,7 +56,7 @@ REASONS = {
     "deferred long enough": (lambda: case(80_000, READ), "pays"),
     "the cache has expired": (lambda: answered_before(case(12_000, reread_cost=0), time=-9000.0), "cache expired"),
     "the model has changed": (lambda: answered_before(case(12_000, reread_cost=0), model="x"), "cache expired"),
-    "too little even for an expired cache": (lambda: answered_before(case(6000), time=-9000.0), None),
+    "too little even for an expired cache": (lambda: answered_before(case(4000, task=text(9000)), time=-9000.0), None),
     "over the ceiling": (lambda: case(12_000, reread_cost=0, settings=CEILING), "threshold"),
     "only talk, which a fold keeps": (lambda: situation(talk(*[STEP] * 30), reread_cost=PAID), None),
     "no recall": (lambda: case(28_000, tools=False), None),
@@ -167,7 +167,14 @@ def test_a_result_is_protected_while_it_reaches_into_the_newer_half_of_the_prote
     assert used_before(situation(work(1000, 1000, 700)).view, protected) == depth
 
 
-def test_a_stub_is_written_once():
-    now = stubbed(situation(work(900, 9)))
+def test_a_stub_is_not_written_again_when_its_names_have_come_into_view():
+    names = " ".join(f"seed_tray_{number}" for number in range(40))
+    now = stubbed(situation([*use(CHAT, "bash", {}, f"{text(3000)} {names}"), *work(9)]))
     now = replace(now, view=replace(now.view, layout=replace(now.view.layout, pruned_through=0)))
-    assert stubbed(now) is now
+    now = going_on(now, [*says(CHAT, names), CHAT.user("Good.")])
+    assert "seed_tray_1 " in now.view.layout.stubs[2].copy().popitem()[1] and stubbed(now) is now
+
+
+def test_nothing_is_proposed_where_there_is_nothing_to_take():
+    now = situation(use(CHAT, "ask_user", {}, text(900)) + work(9), settings=pruning(mode="every-turn"))
+    assert (when_it_pays(now), fold_to(now, None, "window", PAID), on_trigger(now)) == (None, None, None)

@@ -163,3 +163,29 @@ def test_a_long_transcript_keeps_its_start_and_its_end_in_a_bounded_number_of_ch
 )
 def test_what_passes_for_a_summary(reply, is_summary, is_refusal):
     assert (looks_like_summary(reply), looks_like_refusal(reply)) == (is_summary, is_refusal)
+
+
+def test_a_transcript_clips_results_only_as_far_as_it_must_and_splits_no_turn():
+    (whole,) = chunks(work(500), 5000)
+    assert "left out" not in whole and max(map(len, chunks(talk(3000), 1000))) <= 1000
+
+
+def test_folded_blocks_are_summarized_before_a_tail_that_is_short_enough():
+    now = going_on(full_record(2), talk(9, 9))
+    assert compaction.plan_cut(now, now.room, 500, [5000]).depth == now.view.layout.cut
+
+
+def test_a_record_is_smaller_than_what_it_replaces_unless_someone_asked_for_it():
+    now, summary = grown(talk(*[400] * 6)), text(1500)
+    chosen, asked = (compaction.use_draft(now, draft(now, summary, why), now.room) for why in ("proactive", "manual"))
+    assert hides_summary(chosen.change) and not hides_summary(asked.change)
+
+
+def test_the_users_words_are_counted_without_tools_output_and_up_to_a_limit():
+    now = situation([*says(CHAT, "Action: ls\nAction Input: ."), CHAT.user(text(5000)), *talk(9)], task=text(900))
+    assert [compaction.quoted_tokens(now, 4, most) // 100 for most in (9000, 500)] == [9, 5]
+
+
+def test_with_nothing_to_summarize_there_is_no_cut_and_no_tighter_record():
+    now = grown([])
+    assert (compaction.plan_cut(now, now.room, 1, [0]), compaction.tightened(now, now.room, "window")) == (None, None)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from proxy.context.actions import Drafts
 from proxy.context.blocks import left_out, may_stand_apart
 from proxy.context.carrying import WRITE_REACH, kept_depths
+from proxy.context.cut import find_cut
 from proxy.context.lines import ending_of, gist_of, subject_of
 from proxy.context.prompt import prompt
 from proxy.log.beliefs import Beliefs
@@ -231,3 +232,27 @@ def test_blocks_stand_apart_only_where_two_user_messages_in_a_row_are_known_to_p
     caching = replace(plain, beliefs=Beliefs(writes_cache=True))
     cases = [answered_before(plain), paired, answered_before(paired), caching]
     assert [may_stand_apart(now) for now in cases] == [False, False, True, True]
+
+
+def test_two_long_commands_that_start_alike_are_not_called_the_same():
+    steps = [use(CHAT, "bash", {"command": f"{'make all ' * 30}{end}"}, end) for end in "ab"]
+    assert all(line.startswith("bash on make all") for line in lines(fold_of(*steps)))
+
+
+def test_a_name_in_a_quote_is_not_listed_again():
+    step = use(CHAT, "bash", {}, f"{prose(900)} LedgerReader")
+    assert record(fold_of(step, task="Mend LedgerReader.")).count("LedgerReader") == 1
+
+
+def test_the_last_answer_is_not_kept_where_no_write_is():
+    now = folded(situation([*work(9), *says(CHAT, "Done."), CHAT.user("Thanks.")]))
+    assert not now.view.layout.blocks[0].kept and find_cut(now.view, 0, now.policy) is None
+
+
+def test_a_late_result_does_not_hold_the_cut_back_and_its_call_stays():
+    call = {"type": "function_call", "call_id": "late", "name": "build", "arguments": "{}", "async": True}
+    output = RESPONSES.message({"type": "function_call_output", "call_id": "late", "output": "Built."})
+    steps = [RESPONSES.message(call), RESPONSES.user("Meanwhile?"), *work(9, 9, protocol=RESPONSES), output]
+    now = folded(situation(steps, RESPONSES))
+    check(RESPONSES, now.envelope, now.view.messages())
+    assert (now.view.layout.cut, calls(now)) == (5, ["build"])

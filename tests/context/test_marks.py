@@ -89,6 +89,8 @@ def test_for_such_a_client_it_marks_the_setup_the_record_and_the_end():
 def test_nothing_is_marked_before_the_first_edit_or_for_a_client_that_needs_no_cache():
     assert places(ending_in_a_marker(unmarked())) == [(6, MARK)]
     assert not places(folded(unmarked()))
+    turned_off = ending_in_a_marker(folded(unmarked(settings={"cache_markers": False})))
+    assert places(turned_off) == [(4, MARK)]
 
 
 @pytest.mark.parametrize(("in_system", "expected"), [(2, [0, 4]), (3, [4])])

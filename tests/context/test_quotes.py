@@ -13,7 +13,7 @@ from proxy.context.pruning import plan_cuts
 from proxy.context.quotes import Candidate, fitting_quotes, pinned_weight
 from proxy.context.recall import recall
 from proxy.context.view import build_view
-from proxy.log.edits import ContextEdit, Quote
+from proxy.log.edits import Compaction, ContextEdit, Quote
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.portable import user_message
 from proxy.simulation.rules import check
@@ -275,3 +275,36 @@ def test_instructions_stay_and_every_ref_can_be_recalled_whatever_the_edits(prot
         assert all(text in shown(now) for text in given_so_far)
     for ref in set(re.findall(r'(?:^|ref="|\[pruned )(m\d+(?:\.\d+)?)', shown(now), re.MULTILINE)):
         assert not recall(protocol, now.view, [ref], "", 0, 999).failed
+
+
+@either_block
+def test_a_reminder_in_the_users_message_stays_with_it_and_the_tail_is_not_quoted(shrunk):
+    typed = f"{reminder('Grams only.')}\nWeigh it."
+    now = shrunk(situation([*says(CHAT, "And?"), CHAT.user(typed), *says(CHAT, "Done."), CHAT.user("Next.")]))
+    assert quoted_as(now, "user-message") == [TASK, typed]
+
+
+@either_block
+def test_a_shorter_todo_list_replaces_a_longer_one(shrunk):
+    lists = [use(CHAT, "TodoWrite", {"todos": items}) for items in ([prose(900)], [])]
+    assert quoted_as(shrunk(then_more(CHAT, *lists)), "todo-list") == ['{"todos":[]}']
+
+
+@either_block
+def test_an_answer_comes_once_after_its_question_and_its_options(shrunk):
+    asked = {"questions": [{"question": "Which shed?", "options": [{"label": "North", "description": "Unsaid."}]}]}
+    text = record(shrunk(then_more(CHAT, use(CHAT, "AskUserQuestion", asked, "The first."))))
+    assert "Which shed? / North" in text and "Unsaid." not in text and text.count("The first.") == 1
+
+
+def test_a_hidden_image_leaves_the_record():
+    now = folded(then_more(CHAT, [user_message(CHAT, ["Like this.", image(CHAT, "B")])], task=""))
+    assert "BAAA" in sent(now) and "BAAA" not in sent(after(now, ContextEdit(0)))
+
+
+def test_results_that_the_model_has_still_to_read_in_the_tail_are_not_quoted():
+    assert not quoted_as(compacted(situation(work(9, 9))), "tool-output")
+
+
+def test_a_block_that_was_stored_as_text_is_shown_as_it_is():
+    assert record(after(situation(work(9, 9)), Compaction(3, "An imported summary."))) == "An imported summary."

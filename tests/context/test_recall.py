@@ -7,14 +7,27 @@ from msgspec.structs import replace
 from proxy.context.layout import Layout
 from proxy.context.recall import Past, Query, query_in, recall, shortened_page
 from proxy.context.view import Original, build_view
-from proxy.log.edits import Compaction, Edit, HiddenRound
+from proxy.log.edits import Compaction, ContextEdit, Edit, HiddenRound
 from proxy.log.history import identify
-from proxy.protocols.message import echo_of
+from proxy.protocols.message import Result, echo_of
 from proxy.protocols.wire import loads
 from tests import situations
-from tests.histories import step
+from tests.histories import answer, step
 from tests.rig import prose
-from tests.situations import CHAT, RESPONSES, after, going_on, image, record, says, situation, stubbed, use, work
+from tests.situations import (
+    CHAT,
+    MESSAGES,
+    RESPONSES,
+    after,
+    going_on,
+    image,
+    record,
+    says,
+    situation,
+    stubbed,
+    use,
+    work,
+)
 
 
 def folded(protocol, *results):
@@ -130,3 +143,17 @@ def test_a_page_that_does_not_fit_is_shortened_and_says_so():
     long, short = step(CHAT, "x" * 1000)[1], step(CHAT, "x" * 200)[1]
     assert shortened_page(CHAT, long, 0.1).parts[0].text.startswith("x" * 100 + "\n[The rest did not fit")
     assert shortened_page(CHAT, short, 0.1) is short
+
+
+def test_one_of_several_results_is_named_by_its_ref_or_by_its_calls_id():
+    reply = answer(MESSAGES, calls=[("read", {"path": name}) for name in ("heron", "egret")])
+    results = MESSAGES.results([Result(call.call_id, f"About {call.text}") for call in reply.calls])
+    now = situations.folded(situation([*reply.messages, *results, *work(9, protocol=MESSAGES)], MESSAGES))
+    for wanted in (re.search(r"(m2\.\d): read on egret", record(now))[1], reply.calls[1].call_id):
+        assert asked(now, wanted).text.count("egret") == 2 and "heron" not in asked(now, wanted).text
+
+
+def test_search_finds_thinking_that_was_dropped():
+    now = situation([*answer(MESSAGES, "Yes.", thinking="A heron.").messages, MESSAGES.user("Go on.")], MESSAGES)
+    dropped = after(now, ContextEdit(), drops_thinking=True)
+    assert ["[m1: thinking" in asked(one, query="heron").text for one in (now, dropped)] == [False, True]
