@@ -12,7 +12,7 @@ from tests.benchmarks.next_call.trials import SMALL_WINDOW, next_move, summaries
 
 WINDOWS = {"proxy": SMALL_WINDOW, "whole": None}
 PARTS = (*WINDOWS, "summaries")
-COLUMNS = ("right", "reread", "wrong", "no call", "recalled", "copied")
+COLUMNS = ("right", "reread", "wrong", "malformed", "recalled", "copied")
 
 
 def arguments():

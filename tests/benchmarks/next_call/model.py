@@ -14,6 +14,7 @@ from proxy.simulation.provider import Say
 SAMPLING = {"temperature": 0.6, "top_p": 0.95}  # what the model's makers recommend
 _CALL_TOKENS = 120
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+_OPEN_CALL = '<tool_call>\n{"name": "'  # as with `tool_choice: required`; left alone, the model mostly chats
 _ASSISTANT = "<|im_start|>assistant\n<think>\n\n</think>\n"  # the empty thought turns reasoning off
 _HOW_TO_CALL = 'To call a tool, write <tool_call>\n{"name": NAME, "arguments": OBJECT}\n</tool_call>'
 
@@ -36,8 +37,9 @@ class Model:
     async def reply(self, seen, seed):
         limit = (seen.envelope.limit or -1) if seen.purpose else _CALL_TOKENS
         options = SAMPLING | {"seed": seed, "num_predict": limit, "stop": ["</tool_call>"]}
-        answer = await self._kept({"model": self.name, "prompt": prompt_for(seen), "options": options})
-        return said(answer["response"], cut_off=bool(seen.purpose) and answer["done_reason"] == "length")
+        begun = "" if seen.purpose else _OPEN_CALL
+        answer = await self._kept({"model": self.name, "prompt": prompt_for(seen) + begun, "options": options})
+        return said(begun + answer["response"], cut_off=bool(seen.purpose) and answer["done_reason"] == "length")
 
     async def _kept(self, request):
         if self.replies is None:

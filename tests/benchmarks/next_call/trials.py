@@ -25,7 +25,7 @@ _MARKER = re.compile(r"\[(pruned|cut) |\bm\d+\b|conversation-record")
 @dataclass(frozen=True)
 class Move:
     text: str
-    outcome: str  # right, reread, wrong or no call
+    outcome: str  # right, reread, wrong or malformed
     recalled: bool
     copied: bool  # the call holds one of the proxy's markers
 
@@ -73,7 +73,7 @@ async def next_move(model, story, request, seed, window):
             assert not rig.provider.summaries, "the view holds a summary that the model did not write"
             assert not request.hidden or request.hidden not in views[0], f"{request.hidden} is still in view"
     if not reply.calls:
-        return Move(reply.text, "no call", RECALL in called, copied=False)
+        return Move(reply.text, "malformed", RECALL in called, copied=False)
     call = reply.calls[0]
     text = "\n".join([call.name, *map(str, json_object(call.text).values())])
     return Move(text, outcome_of(text, story, request), RECALL in called, bool(_MARKER.search(text)))
