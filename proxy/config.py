@@ -1,5 +1,6 @@
 """Settings: flags override `TAILFOLD_*` variables, which override the file."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Mapping
@@ -16,12 +17,13 @@ from msgspec import Meta, Struct, field, inspect
 Mode = Literal["auto", "agent-message", "every-turn", "on-context-tag", "agentic-auto", "manual", "off"]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
-Seconds = Annotated[float, Meta(gt=0)]
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]  # a timer cannot be set to YAML's `.inf`
 Key = tuple[str, ...]
 
 _PREFIX = "TAILFOLD_"
 _MIB = 1 << 20
 _TYPO = 0.85  # likeness from which a variable is a misspelled setting; Kubernetes sets others with our prefix
+_DEEPEST_KEY = 6  # levels; no setting lies deeper, and a YAML alias can nest without end
 _YAML_ADVICE = (
     ("'\\t'", "a tab; indent with spaces"),
     ("alias", 'a value or a glob that starts with * needs quotes, as in "*-mini"'),
@@ -152,7 +154,7 @@ _DEFAULTS = Config()
 
 def config_file(named: Path | None, environ: Mapping[str, str] = os.environ) -> Path:
     """Return the file to read. It is never looked for in the working directory, where a stranger could plant one."""
-    return Path(named or environ.get("TAILFOLD_CONFIG") or _default_file()).expanduser()
+    return Path(os.path.expanduser(named or environ.get("TAILFOLD_CONFIG") or _default_file()))
 
 
 def load(
@@ -160,7 +162,7 @@ def load(
 ) -> Config:
     path = config_file(named, environ)
     origins: dict[Key, str] = {}
-    values = _read_file(path, origins) if path.exists() or path != _default_file() else {}
+    values = _read_file(path, origins) if os.path.exists(path) or path != _default_file() else {}
     for name in sorted(name for name in environ if name.startswith(_PREFIX)):
         key, text = tuple(name.removeprefix(_PREFIX).lower().split("__")), environ[name]
         section, _, rest = key[0].partition("_")
@@ -174,8 +176,10 @@ def load(
             values = overlay(values, _nested(key, _read_variable(name, text)))
             origins = {known: at for known, at in origins.items() if known[: len(key)] != key} | {key: name}
     for name, value in (flags or {}).items():
+        if isinstance(value, str) and not value.strip():  # as from a variable that is not set
+            raise ConfigError(f"{_flag(name)}: it is empty; give a value, or leave the flag out")
         if value is not None:
-            values[name], origins[(name,)] = value, "--" + name.replace("_", "-")
+            values[name], origins[(name,)] = value, _flag(name)
     return from_values(values, origins)
 
 
@@ -193,7 +197,7 @@ def from_values(values: Mapping[str, Any], origins: Mapping[Key, str] | None = N
     except _Wrong as wrong:
         key, problem = wrong.args
         known = [at for size in range(len(key), 0, -1) if (at := (origins or {}).get(key[:size]))]
-        named = [] if known[:1] == ["--" + key[0].replace("_", "-")] else [".".join(key)]
+        named = [] if known[:1] == [_flag(key[0])] else [".".join(key)]
         raise ConfigError(": ".join([*known[:1], *named, problem])) from None
     return config
 
@@ -232,6 +236,10 @@ def _default_file() -> Path:
     return platformdirs.user_config_path("tailfold") / "config.yaml"
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def _nested(key: Key, value: Any) -> Any:
     return {key[0]: _nested(key[1:], value)} if key else value
 
@@ -251,7 +259,7 @@ def _read_file(path: Path, origins: dict[Key, str]) -> dict[str, Any]:
     import yaml  # which a start with no file is spared
 
     def note(node: yaml.Node | None, above: Key) -> None:
-        for name, value in node.value if isinstance(node, yaml.MappingNode) and len(above) < 6 else ():
+        for name, value in node.value if isinstance(node, yaml.MappingNode) and len(above) < _DEEPEST_KEY else ():
             key, at = (*above, str(name.value)), f"{path}, line {name.start_mark.line + 1}"
             if key in origins:
                 raise ConfigError(f"{at}: {'.'.join(key)}: set twice; merge it with the one at {origins[key]}")
@@ -307,16 +315,25 @@ def _scalar(kind: inspect.Type, annotation: Any, value: Any, key: Key) -> Any:
         if word not in kind.values:
             raise _Wrong(key, f"{value!r} is not valid; {_one_of(kind.values)}")
         return word
-    if isinstance(value, str):
+    if isinstance(kind, inspect.VarTupleType):
+        value = _items(value, key)
+    elif isinstance(value, str):
         value = value.strip()
         if isinstance(kind, inspect.BoolType):
             value = {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
-        elif isinstance(kind, inspect.VarTupleType):
-            value = [item.strip() for item in value.split(",")]
     try:
         return msgspec.convert(value, annotation, strict=False)
     except msgspec.ValidationError as fault:
         raise _Wrong(key, str(fault).replace("Expected", "expected")) from None
+
+
+def _items(value: Any, key: Key) -> Any:
+    """Read a list, or names with commas between them. An empty item would match what nobody meant it to."""
+    if isinstance(value, str) and key[-1] == "output_patterns":  # commas and spaces are part of a pattern
+        value = [value]
+    elif isinstance(value, str):
+        value = [item.strip() for item in value.split(",")]
+    return [item for item in value if item != ""] if isinstance(value, list) else value
 
 
 def _one_of(names: Any) -> str:
@@ -324,6 +341,21 @@ def _one_of(names: Any) -> str:
 
 
 def _check_meaning(config: Config) -> None:
+    _check_hosts(config)
+    _check_upstreams(config)
+    _check_patterns(config)
+    _check_storage(config)
+
+
+def _check_hosts(config: Config) -> None:
+    if not _is_address(config.host) and not _is_host_name(config.host):
+        raise _Wrong(("host",), "expected an IP address or a host name, such as 127.0.0.1, with no port")
+    for name in config.allowed_hosts:
+        if "/" in name or name.count(":") == 1:  # an IPv6 address has more colons
+            raise _Wrong(("allowed_hosts",), "expected host names with no scheme or port, such as app.example.com")
+
+
+def _check_upstreams(config: Config) -> None:
     summarizers = {(): config.summarizer} | {("models", glob): own.summarizer for glob, own in config.models.items()}
     urls: dict[Key, str | None] = {("upstream",): config.upstream}
     urls |= {("upstreams", name): url for name, url in config.upstreams.items()}
@@ -339,15 +371,23 @@ def _check_meaning(config: Config) -> None:
     for above, summarizer in summarizers.items():
         if summarizer.base_url and not summarizer.model:
             raise _Wrong((*above, "summarizer", "base_url"), "set summarizer.model as well")
+
+
+def _check_patterns(config: Config) -> None:
     policies = {(): config.origins} | {("models", glob): own.origins for glob, own in config.models.items()}
     for above, origins in policies.items():
         for pattern in origins.output_patterns:
             try:
                 re.compile(pattern)
-            except re.error as fault:
+            except (re.error, OverflowError) as fault:
                 raise _Wrong(
                     (*above, "origins", "output_patterns"), f"{pattern!r} is no regular expression: {fault}"
                 ) from None
+
+
+def _check_storage(config: Config) -> None:
+    if os.path.expanduser(config.data_dir or "").startswith("~"):
+        raise _Wrong(("data_dir",), "the home directory that its ~ stands for is not known; give the full path")
     if config.store and not config.store.startswith(("postgresql://", "postgres://")):
         raise _Wrong(("store",), "expected a postgresql:// URL; leave it out for SQLite in data_dir")
     try:
@@ -358,12 +398,26 @@ def _check_meaning(config: Config) -> None:
 
 
 def _is_http(url: str) -> bool:
+    if not url.isprintable() or " " in url:
+        return False
     try:
         parts = urlsplit(url)
-        plain = url.isprintable() and " " not in url
-        host = (parts.hostname or "").encode("idna").decode()
-        return (
-            parts.scheme in ("http", "https") and bool(re.fullmatch(r"[\w.:%-]+", host)) and parts.port != 0 and plain
-        )
+        host, port = parts.hostname or "", parts.port
     except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and port != 0 and (_is_address(host) or _is_host_name(host))
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_host_name(host: str) -> bool:
+    try:
+        return bool(re.fullmatch(rb"[\w.%-]+", host.encode("idna")))
+    except UnicodeError:
         return False

@@ -76,6 +76,14 @@ def test_a_bare_off_means_off(read):
         ("store: log.db", "line 1: store: expected a postgresql:// URL"),
         ("retention: 30", "line 1: retention: expected a number and a unit"),
         ("retention: 0d", "line 1: retention: that would delete every conversation at once"),
+        ("host: ''", "line 1: host: expected an IP address or a host name"),
+        ("host: a..b", "line 1: host: expected an IP address or a host name"),
+        ("host: localhost:8484", "line 1: host: expected an IP address or a host name"),
+        ("allowed_hosts: [https://app.example]", "line 1: allowed_hosts: expected host names with no scheme"),
+        ("allowed_hosts: [localhost:3000]", "line 1: allowed_hosts: expected host names with no scheme"),
+        ("data_dir: ~no-such-user/log", "line 1: data_dir: the home directory that its ~ stands for is not known"),
+        ("limits: {silence_seconds: .inf}", "line 1: limits.silence_seconds: expected `float` <="),
+        ("origins: {output_patterns: ['a{99999999999}']}", "is no regular expression"),
         ("- port", "line 1: expected `key: value` lines"),
         ("host: caf\u00e9".encode("cp1252"), "save it as UTF-8"),
         ("port: " + "{a: " * 600, "not readable as YAML"),
@@ -116,6 +124,21 @@ def test_variables_hold_lists_mappings_and_null(read):
     assert config.upstreams == {"local": "http://[::1]:8080"}
 
 
+def test_a_blank_item_is_no_item(read):
+    config = read("origins: {output_patterns: ['']}\nhooks: ''", TAILFOLD_ALLOWED_HOSTS="app.example,")
+    assert (config.allowed_hosts, config.origins.output_patterns, config.hooks) == (("app.example",), (), ())
+
+
+def test_a_lone_pattern_keeps_its_commas_and_spaces(read):
+    assert read("origins: {output_patterns: '>{1,3} '}").origins.output_patterns == (">{1,3} ",)
+
+
+@pytest.mark.parametrize("host", ["::", "fe80::1%eth0", "0.0.0.0", "my_box.internal"])
+def test_addresses_and_names_are_hosts(read, host):
+    config = read(f"host: '{host}'\nallowed_hosts: ['{host}', '*']")
+    assert (config.host, config.allowed_hosts) == (host, (host, "*"))
+
+
 def test_the_variables_that_kubernetes_sets_are_no_settings(read):
     given = {"TAILFOLD_PORT": "tcp://10.0.0.1:8484", "TAILFOLD_PORT_8484_TCP": "x", "TAILFOLD_SERVICE_HOST": "10.0.0.1"}
     assert read("", **given, TAILFOLD_STORE="") == Config()
@@ -125,6 +148,9 @@ def test_the_variables_that_kubernetes_sets_are_no_settings(read):
     ("flags", "variables", "message"),
     [
         ({"port": -1}, {"TAILFOLD_PORT": "2"}, "--port: expected"),
+        ({"host": ""}, {}, "--host: it is empty"),
+        ({"data_dir": ""}, {}, "--data-dir: it is empty"),
+        ({"store": " "}, {}, "--store: it is empty"),
         ({}, {"TAILFOLD_PORT": "many"}, "TAILFOLD_PORT: port: expected"),
         ({}, {"TAILFOLD_PRUNING__MOOD": "off"}, "TAILFOLD_PRUNING__MOOD: pruning.mood: unknown setting"),
         ({}, {"TAILFOLD_PRUNING_MODE": "off"}, "TAILFOLD_PRUNING_MODE: put two underscores after the section"),
@@ -153,6 +179,8 @@ def test_the_working_directorys_file_is_never_read(tmp_path, monkeypatch):
 def test_a_named_file_must_exist(tmp_path):
     with pytest.raises(ConfigError, match=r"typo\.yaml: cannot be read: No such file"):
         load(tmp_path / "typo.yaml")
+    with pytest.raises(ConfigError, match=r"^~no-such-user/a\.yaml: cannot be read"):
+        load(environ={"TAILFOLD_CONFIG": "~no-such-user/a.yaml"})
 
 
 def test_the_first_glob_that_matches_a_model_applies_over_the_general_settings(read):

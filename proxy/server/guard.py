@@ -44,7 +44,8 @@ def _is_ours(host: str, bound: str, allowed: tuple[str, ...]) -> bool:
 
 
 def _is_allowed(name: str, allowed: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, glob.lower()) for glob in allowed)
+    """An `Origin` of `null`, which any page can send from a sandboxed frame, has no name."""
+    return bool(name) and any(fnmatchcase(name, glob.lower()) for glob in allowed)
 
 
 def _name(host: str) -> str:

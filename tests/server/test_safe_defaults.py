@@ -126,6 +126,7 @@ async def test_a_web_page_reaches_neither_the_upstream_nor_the_admin_api(start, 
         ({"host": "llm.corp.example.page.example"}, {"allowed_hosts": ("*.corp.example",)}, False),
         ({"host": "localhost", "origin": "https://chat.corp.example"}, {"allowed_hosts": ("chat.corp.example",)}, True),
         ({"host": "localhost", "origin": "null"}, {"allowed_hosts": ("*",)}, False),
+        ({"host": "localhost", "origin": "null"}, {"allowed_hosts": ("app.example", "")}, False),
         ({"host": "localhost", "origin": "https://page.example"}, {"allowed_hosts": ("*",)}, False),
     ],
 )
