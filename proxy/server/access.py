@@ -45,6 +45,11 @@ def same(given: str, expected: str) -> bool:
     return hmac.compare_digest(utf8(given), utf8(expected))
 
 
+def admits(token: str, given: str) -> bool:
+    """Return whether this is the token, or a session that was made from it."""
+    return same(given, token) or is_valid(token, "session", given)
+
+
 def issue(token: str, kind: Pass) -> str:
     return _signed(token, kind, f"{int(time.time()) + LIFETIMES[kind]}.{os.urandom(8).hex()}")
 

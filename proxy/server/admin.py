@@ -39,24 +39,31 @@ class Admin:
             return _error(next(status for kind, status in _FAULTS.items() if isinstance(fault, kind)), str(fault))
 
     async def _handle(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
-        token = access.admin_token(self._directory, create=True)
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        given = given.strip() if scheme.lower() == "bearer" else ""
+        token, given = access.admin_token(self._directory, create=True), _bearer(request)
         if (request.method, path) == ("POST", "session"):
-            if access.same(given, token) or await self._redeem(token, given):
-                return _json({"session": access.issue(token, "session")})
-        elif access.same(given, token) or access.is_valid(token, "session", given):
-            return await (
-                self._stream(request) if (request.method, path) == ("GET", "events") else self._call(request, path)
-            )
-        advice = f"send `Authorization: Bearer TOKEN`, with {access.VARIABLE} or the data directory's {access.FILE}"
-        return _error(401, f"the admin token is missing or wrong; {advice}", {"WWW-Authenticate": "Bearer"})
+            return await self._sign_in(token, given)
+        if not access.admits(token, given):
+            return _unauthorized()
+        if (request.method, path) == ("GET", "events"):
+            return await self._stream(request)
+        return await self._call(request, path)
 
-    async def _redeem(self, token: str, ticket: str) -> bool:
-        lifetime = 2 * access.LIFETIMES["ticket"]
-        return access.is_valid(token, "ticket", ticket) and await self._runtime.store.read(
-            lambda store: store.facts.swap(f"ticket:{ticket}", None, b"used", lifetime, "")
-        )
+    async def _sign_in(self, token: str, given: str) -> web.Response:
+        """Trade the token, or a ticket that has not been used, for a session."""
+        accepted = access.same(given, token)
+        if access.is_valid(token, "ticket", given):
+            remembered = 2 * access.LIFETIMES["ticket"]  # seconds; replicas' clocks may differ
+            accepted = await self._runtime.store.read(
+                lambda store: store.facts.swap(f"ticket:{given}", None, b"used", remembered, "")
+            )
+        return _json({"session": access.issue(token, "session")}) if accepted else _unauthorized()
+
+    def _still_admits(self, request: web.BaseRequest) -> bool:
+        """A stream may outlast its session, or the token."""
+        try:
+            return access.admits(access.admin_token(self._directory), _bearer(request))
+        except ConfigError:  # the token has been deleted
+            return False
 
     async def _call(self, request: web.BaseRequest, path: str) -> web.Response:
         first, *rest = path.split("/")
@@ -107,6 +114,8 @@ class Admin:
             due = 0.0
             while not self._draining():
                 if time.monotonic() >= due:
+                    if not self._still_admits(request):
+                        break
                     due = time.monotonic() + _KEEPALIVE
                     await response.write(b": listening\n\n")
                 with suppress(TimeoutError):
@@ -115,6 +124,16 @@ class Admin:
                     if only in (None, event.get("conversation")):
                         await response.write(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event)))
         return response
+
+
+def _bearer(request: web.BaseRequest) -> str:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def _unauthorized() -> web.Response:
+    advice = f"send `Authorization: Bearer TOKEN`, with {access.VARIABLE} or the data directory's {access.FILE}"
+    return _error(401, f"the admin token is missing or wrong; {advice}", {"WWW-Authenticate": "Bearer"})
 
 
 def _json(value: Json, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

@@ -86,6 +86,14 @@ class Body:
             raise Crowded(f"more than {self._limits.in_flight_bytes:,} bytes are in flight (limits.in_flight_bytes)")
 
 
+async def read_small(content: StreamReader) -> bytes:
+    """Read a body that is known to be too small to count against the limits."""
+    chunks = []
+    while chunk := await _awaited(content):
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
 async def _awaited(content: StreamReader) -> bytes:
     try:
         async with asyncio.timeout(_STALL):

@@ -7,6 +7,7 @@ from multidict import CIMultiDict
 
 from proxy.exchange.attempt import UpstreamFault
 from proxy.exchange.outlet import Outlet
+from proxy.server.bodies import read_small
 from proxy.server.routes import Route
 from proxy.upstream.http import CONNECTION_FAULTS, NOT_RETURNED, NOT_SENT, Client, end_to_end
 
@@ -25,7 +26,7 @@ async def relay(
     headers = headers or end_to_end(request.headers, NOT_SENT)
     if body is None and (length := request.content_length) is not None:
         headers["Content-Length"] = str(length)
-        body = await request.content.read() if length <= _SMALL else None
+        body = await read_small(request.content) if length <= _SMALL else None
     data = body if body is not None else request.content if request.can_read_body else None
     url = route.upstream.url(route.path, request.raw_path.partition("?")[2])
     try:

@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import pytest
@@ -77,6 +78,16 @@ async def test_deleting_the_token_ends_every_session(start):
     (api.rig.folder / "admin-token").unlink()
     assert (await api.call("GET", "stats", headers=session))[0] == 401
     assert Api(api.rig).token != api.token
+
+
+async def test_deleting_the_token_ends_a_stream_of_events_that_is_open(start, monkeypatch):
+    monkeypatch.setattr("proxy.server.admin._KEEPALIVE", 0.01)
+    api = Api(await start())
+    async with api.rig.http.get(f"{api.url}/events", headers=api.headers) as stream:
+        assert await stream.content.readline() == b": listening\n"
+        (api.rig.folder / "admin-token").unlink()
+        await asyncio.wait_for(stream.read(), 10)
+        assert stream.content.at_eof()
 
 
 @pytest.mark.parametrize("kind", access.LIFETIMES)

@@ -187,6 +187,16 @@ async def test_an_upload_that_gets_nowhere_is_given_up_on(before, rest, monkeypa
     assert (upstream.requests, rig.service._front.in_flight.total) == ([], 0)
 
 
+async def test_a_small_upload_to_a_relayed_route_that_stalls_is_given_up_on(before, monkeypatch):
+    monkeypatch.setattr("proxy.server.bodies._STALL", 0.2)
+    rig, upstream = await before(replying(response()))
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL(rig.url).port)
+    with closing(writer):
+        writer.write(b"POST /v1/embeddings HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+        assert (await asyncio.wait_for(reader.readline(), 10))[9:12] == b"408"
+    assert upstream.requests == []
+
+
 async def test_a_bug_of_the_proxys_leaves_the_request_to_the_provider(start, protocol, stream, logged, monkeypatch):
     async def buggy(editor):
         raise KeyError(editor.situation.history.at(0).words)
