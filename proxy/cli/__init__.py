@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from proxy.cli.terminal import safe
 from proxy.config import ConfigError
 from proxy.store import StoreError
 
@@ -25,7 +26,7 @@ def main() -> None:
     try:
         app(prog_name="tailfold")
     except (ConfigError, StoreError) as fault:
-        sys.exit(f"tailfold: {fault}")
+        sys.exit(safe(f"tailfold: {fault}"))  # it may quote a file
 
 
 def _print_version(wanted: bool) -> None:

@@ -106,7 +106,8 @@ def _key_in(variable: str | None) -> str:
 
 
 def _check_config(report: _Report, settings: Config, file: Path) -> None:
-    report.add("ok", "config", str(file) if file.exists() else f"defaults, variables and flags; there is no {file}")
+    source = str(file) if os.path.exists(file) else f"defaults, variables and flags; there is no {file}"
+    report.add("ok", "config", source)
     try:
         Hooks(settings.hooks, settings.limits.hook_seconds)
     except ConfigError as fault:

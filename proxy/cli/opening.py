@@ -26,15 +26,25 @@ def configured(config: Path | None, data_dir: str | None, store: str | None) -> 
 def opened(config: Config, *, create: bool = False) -> Iterator[Store]:
     """Yield the store, ready for use. Unless `create` is set, a mistyped directory is an error, not a new log."""
     with closing(open_store(config)) as store:
-        if not (create or config.store or Path(store.database.name).exists()):
-            raise StoreError(
-                f"there is no log in {config.directory} yet; give --data-dir or --store as `tailfold serve` has them"
-            )
+        if not create and not config.store:
+            _check_exists(Path(store.database.name))
         store.open()
         try:
             yield store
         except (NotFound, Unfit) as fault:
             raise StoreError(str(fault)) from None
+
+
+def _check_exists(file: Path) -> None:
+    advice = "give --data-dir or --store as `tailfold serve` has them"
+    try:
+        file.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise StoreError(f"there is no log in {file.parent} yet; {advice}") from None
+    except OSError as fault:
+        raise StoreError(
+            f"{file} cannot be read: {fault.strerror}; run this as the proxy's user, and {advice}"
+        ) from None
 
 
 def conversation_in(store: Store, start: str) -> Conversation:

@@ -56,10 +56,10 @@ def write_json(value: Any) -> None:
 
 @contextmanager
 def quiet_pipe() -> Iterator[None]:
-    """End the command without a word if the reader of its output has gone, as `head` does."""
+    """End the command if its output cannot be written: without a word if the reader has gone, as `head` does."""
     try:
         yield
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as fault:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
-        sys.exit(1)
+        sys.exit(1 if isinstance(fault, BrokenPipeError) else f"tailfold: cannot write the output: {fault.strerror}")

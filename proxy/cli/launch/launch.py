@@ -90,7 +90,10 @@ def up_to_repository(folder: Path) -> list[Path]:
 
 
 def host_of(url: str) -> str:
-    return urlsplit(url).hostname or ""
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:  # it is refused, with the cause, when the agent is pointed at it
+        return ""
 
 
 def is_local(url: str) -> bool:
