@@ -37,6 +37,7 @@ _SOURCES = {
     "catalogue": "from the catalogue (genai-prices)",
 }
 _MOST_NAMES = 5
+_SHORTEST_KEY = 8  # characters; a shorter one is a placeholder, such as `ollama`
 
 
 def command(
@@ -89,7 +90,7 @@ class _Report:
 
     def add(self, grade: Grade, topic: str, text: str) -> None:
         self.failed |= grade == "FAIL"
-        if len(self.key) >= 8:  # a server may echo it; a shorter one is a placeholder, such as `ollama`
+        if len(self.key) >= _SHORTEST_KEY:  # a server may echo it
             text = text.replace(self.key, "***")
         line = Text.assemble((f"{grade:<5}", _STYLES[grade]), f"{topic:<11}", terminal.one_line(text, 600))
         self._console.print(line, soft_wrap=True)
@@ -167,7 +168,8 @@ class _UpstreamCheck:
             if not models and len(names) != 1 and listing.status:
                 some = f", such as {', '.join(names[:_MOST_NAMES])}" if names else ""
                 self._report.add("note", "model", f"to see a window, name a model with --model{some}")
-            for name in models or names * (len(names) == 1):
+            only_listed = names if len(names) == 1 else []
+            for name in models or only_listed:
                 model = Model(caller.scope, name, look_up(name, self._upstream.name))
                 if listing.status:
                     model.hear(await discovery.ask(name))
@@ -217,9 +219,12 @@ class _UpstreamCheck:
 
 
 def _worded(window: Window, model: Model) -> str:
-    traits = ["; it would drop a longer prompt's oldest messages in silence"] * window.truncates
-    traits += ["; background summaries give way to requests"] * model.server.one_slot
-    return f"{window.tokens:,} tokens, {_SOURCES[window.source]}{''.join(traits)}"
+    facts = [f"{window.tokens:,} tokens, {_SOURCES[window.source]}"]
+    if window.truncates:
+        facts.append("it would drop a longer prompt's oldest messages in silence")
+    if model.server.one_slot:
+        facts.append("background summaries give way to requests")
+    return "; ".join(facts)
 
 
 def _priced(prices: Prices) -> str:

@@ -13,7 +13,9 @@ from proxy.protocols.wire import Json
 
 Cell = str | tuple[str, str]  # text, or text and its style
 _WIDEST = 44  # of a column other than the last
+_NARROWEST_LAST = 20  # on a narrow terminal a line wraps, rather than lose its last column
 _GAP = "  "
+_LEAST_SHARE = 0.0005  # less would be written as 0.0%
 _CENTS_SUFFICE = 0.1  # dollars
 
 
@@ -43,7 +45,7 @@ class Page:
         ]
         widths = [min(_WIDEST, max([cell_len(text) for text, _ in column])) for column in zip(*lines, strict=True)]
         if widths and not header[-1].startswith(">"):
-            widths[-1] = max(20, self.width - sum(widths[:-1]) - len(_GAP) * (len(widths) - 1))
+            widths[-1] = max(_NARROWEST_LAST, self.width - sum(widths[:-1]) - len(_GAP) * (len(widths) - 1))
         for line in lines:
             for at, ((text, style), width) in enumerate(zip(line, widths, strict=True)):
                 last, spare = at == len(widths) - 1, width - cell_len(text)
@@ -62,7 +64,7 @@ def page() -> Iterator[Page]:
 
 
 def saving(share: float | None) -> Cell:
-    if not share or abs(share) < 0.0005:
+    if not share or abs(share) < _LEAST_SHARE:
         return ("-" if share is None else "0%", "dim")
     figure = f"{abs(share):.1%}" if not 0.01 <= abs(share) <= 0.99 else f"{abs(share):.0%}"
     return (figure, "green") if share > 0 else (f"{figure} loss", "red")

@@ -68,7 +68,8 @@ def rewrite(store: Store, conversation: Conversation, tree: Tree, now: float, me
         raise Unfit(f"the client no longer sends m{depth}; name a later message")
     kinds = {part.kind for part in view.history.at(depth).parts if not part.fixed}
     if not kinds & ({"text", "result", "media"} | ({"call"} if text is None else set())):
-        raise Unfit(f"m{depth} has no text that can be replaced" + "; it can only be hidden" * ("call" in kinds))
+        advice = "; it can only be hidden" if "call" in kinds else ""
+        raise Unfit(f"m{depth} has no text that can be replaced{advice}")
     queued = queue(store, conversation, now, "edit", change=ContextEdit(depth, text))
     if depth < view.layout.cut:
         queued["warning"] = f"m{depth} is out of view: recall and quotes will show the change, but a summary stays"
@@ -97,13 +98,13 @@ def states(tree: Skeleton) -> list[Json]:
             made.setdefault(edit.last_directive, edit)
     found = []
     for directive in tree.directives[-_MOST_SHOWN:]:
-        own, heard = made.get(directive.id), _first_to_hear(tree, directive)
-        if own and (heard is None or own.time <= heard.time):
+        own, following = made.get(directive.id), _first_request_after(tree, directive)
+        if own and (following is None or own.time <= following.time):
             found.append(_carried_out(tree, directive, own))
-        elif heard is None:
+        elif following is None:
             found.append(_described(directive, "queued"))
         else:
-            on_branch = heard.anchor in descendants(tree, directive.tip)
+            on_branch = following.anchor in descendants(tree, directive.tip)
             found.append(_described(directive, "nothing to do" if on_branch else "branch left"))
     return found
 
@@ -115,7 +116,8 @@ def _carried_out(tree: Skeleton, directive: Directive, edit: Edit) -> Json:
     return _described(directive, state) | {"outcome": outcome, "request": tree.landmarks.first_requests.get(edit.id)}
 
 
-def _first_to_hear(tree: Tree, directive: Directive) -> ReplyRecord | None:
+def _first_request_after(tree: Tree, directive: Directive) -> ReplyRecord | None:
+    """Return the first request that had read this directive from the log."""
     return next((reply for reply in tree.replies.values() if reply.last_directive >= directive.id), None)
 
 

@@ -64,7 +64,7 @@ class Call:
 
     def number(self, name: str, default: int, most: int = _ALL) -> int:
         text = self.query.get(name, str(default))
-        if not (text.isascii() and text.isdecimal() and len(text) < 14 and int(text) <= most):
+        if not (text.isascii() and text.isdecimal() and len(text) <= len(str(_ALL)) and int(text) <= most):
             raise Unfit(f"{name}: expected a whole number from 0 to {most:,}")
         return int(text)
 

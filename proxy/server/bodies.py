@@ -17,8 +17,9 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_SLICE, _PIECE = 64 << 10, 256 << 10
-_MOST_FRAMES = 8192
+_SLICE, _PIECE = 64 << 10, 256 << 10  # bytes that a decoder takes, and gives, at a time
+_PIECES_PER_TURN = 4  # each takes about a millisecond, and other streams have to flow
+_MOST_FRAMES = 8192  # empty ones cost time, and never reach the limit on bytes
 _STALL = 60.0  # seconds; an upload that has stopped must not keep its bytes in flight
 
 
@@ -42,7 +43,8 @@ class Body:
         chunks, size, content = [], 0, request.content
         while chunk := content.read_nowait() or await _awaited(content):
             chunks.append(chunk)
-            self._check(size := size + len(chunk))
+            size += len(chunk)
+            self._check(size)
             self._hold(len(chunk))
             if content.at_eof():
                 break
@@ -58,9 +60,10 @@ class Body:
         try:
             for chunk in _inflated(data, encoding):
                 chunks.append(chunk)
-                self._check(size := size + len(chunk))
+                size += len(chunk)
+                self._check(size)
                 self._hold(len(chunk))
-                if len(chunks) % 4 == 0:  # each piece takes about a millisecond, and other streams have to flow
+                if len(chunks) % _PIECES_PER_TURN == 0:
                     await asyncio.sleep(0)
         except (zlib.error, zstd.ZstdError) as fault:
             raise Unmanageable("not in the encoding that it names") from fault

@@ -1,6 +1,7 @@
 """A running proxy: its socket, its reloading, and its orderly end."""
 
 import asyncio
+import errno
 import socket
 import time
 from collections.abc import Callable
@@ -20,7 +21,8 @@ from proxy.store import open_store
 from proxy.tasks import report
 
 _NEED_RESTART = ("host", "port", "data_dir", "store")
-_DRAIN_SECONDS = 600.0
+_DRAIN_SECONDS = 600.0  # as long as the providers' SDKs wait for a reply
+_DRAIN_POLL_SECONDS = 0.05
 
 
 class Service:
@@ -46,7 +48,7 @@ class Service:
             await web.TCPSite(self._runner, config.host, config.port, backlog=socket.SOMAXCONN).start()
         except OSError as fault:
             await self.runtime.close()
-            cause = "it is in use; choose another --port" if fault.errno in (48, 98, 10048) else fault.strerror
+            cause = "it is in use; choose another --port" if fault.errno == errno.EADDRINUSE else fault.strerror
             raise ConfigError(f"cannot listen on {config.host}:{config.port}: {cause}") from None
         self.url = config.url_at(self._runner.addresses[0][1])
         return self
@@ -71,11 +73,11 @@ class Service:
         waiting = set(self.runtime.outlets)
         await asyncio.sleep(grace_seconds)
         while waiting & self.runtime.outlets and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
         for site in self._runner.sites:
             await site.stop()
         while self.runtime.outlets and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         own = request.raw_path.startswith(PREFIX)

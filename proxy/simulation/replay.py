@@ -26,10 +26,10 @@ from proxy.protocols.message import Message, Result, call_part, echo_of
 from proxy.protocols.portable import answer_of
 from proxy.protocols.wire import loads
 from proxy.simulation.cache import shared_count
+from proxy.simulation.replay_billing import Billing, listing
 from proxy.simulation.replay_editor import Ahead, ReplayEditor
 from proxy.simulation.replay_needs import Reread, replaced_lines, reread_for
 from proxy.simulation.replay_script import Client, Script, Turn
-from proxy.simulation.replay_till import Till, listing
 
 CALLS_PER_PRUNE = 10  # what the description of `context_prune` asks of a model
 _ORDERS = {"compact": Order("compact"), "now": Order("prune")}  # by the verb of a command
@@ -58,14 +58,14 @@ def window_for(script: Script, config: Config, model: str, given: int | None = N
 
 def unproxied(script: Script) -> Outcome:
     """Return what the requests cost as the client made them, had there been no window."""
-    till, client, sizes = Till(script.protocol, script.bytes_per_token), Client(script.protocol), []
+    billing, client, sizes = Billing(script.protocol, script.bytes_per_token), Client(script.protocol), []
     for turn in script.turns:
         client.take(turn)
         if turn.reply.attempts:  # the proxy answers its own commands
-            bill = till.charge("client", turn.opening.envelope, client.messages(), turn.time, _output(till, turn))
+            bill = billing.charge("client", turn.opening.envelope, client.messages(), turn.time, _output(billing, turn))
             sizes.append(bill.usage.input)
     file_edits = sum(bool(replaced_lines(call)) for turn in script.turns for call in turn.calls)
-    return Outcome(till.totals(len(sizes)), max(sizes, default=0), file_edits=file_edits)
+    return Outcome(billing.totals(len(sizes)), max(sizes, default=0), file_edits=file_edits)
 
 
 def replay(script: Script, config: Config, window: int | None, advance: Callable[[], object]) -> Outcome:
@@ -77,16 +77,16 @@ def replay(script: Script, config: Config, window: int | None, advance: Callable
     return run.outcome()
 
 
-def _output(till: Till, turn: Turn) -> int:
+def _output(billing: Billing, turn: Turn) -> int:
     """Return the tokens of the logged answer. They include reasoning that the provider did not show."""
     bills = turn.reply.bills
     if bills and bills[-1].reported and bills[-1].usage.output:
         return bills[-1].usage.output
-    return _tokens_of(till, turn.answer)
+    return _tokens_of(billing, turn.answer)
 
 
-def _tokens_of(till: Till, messages: Sequence[Message]) -> int:
-    return max(1, till.tokens_in(sum([message.weight for message in messages])))
+def _tokens_of(billing: Billing, messages: Sequence[Message]) -> int:
+    return max(1, billing.tokens_in(sum([message.weight for message in messages])))
 
 
 def _aligned(messages: list[Message], earlier: History) -> History | None:
@@ -100,7 +100,7 @@ class _Run:
 
     def __init__(self, script: Script, config: Config, window: int | None) -> None:
         self._protocol, self._client = script.protocol, Client(script.protocol)
-        self._till = Till(script.protocol, script.bytes_per_token)
+        self._billing = Billing(script.protocol, script.bytes_per_token)
         self._windows = {model: window_for(script, config, model, window) for model in script.models}
         models = {glob: replace(policy, context_window=None) for glob, policy in config.models.items()}
         self._config = replace(config, models=models, observe_only=False)  # the window is in `_windows`
@@ -112,7 +112,7 @@ class _Run:
         self._requests = self._largest = self._refused = self._file_edits = self._rereads = 0
 
     def outcome(self) -> Outcome:
-        totals = self._till.totals(self._requests)
+        totals = self._billing.totals(self._requests)
         return Outcome(totals, self._largest, self._refused, dict(self._edits), self._file_edits, self._rereads)
 
     def play(self, turn: Turn) -> None:
@@ -132,7 +132,7 @@ class _Run:
         if tool := self._tool_due(editor, turn):
             self._call_served(editor, tool)
         self._calls += len(turn.calls)
-        self._answer(editor, turn.answer, _output(self._till, turn))
+        self._answer(editor, turn.answer, _output(self._billing, turn))
 
     def _open(self, turn: Turn) -> ReplayEditor:
         earlier, messages, model = self._view, self._client.messages(), turn.reply.model
@@ -146,7 +146,7 @@ class _Run:
         known = Known(listing(model).prices, learned=Window(window, "config") if window else None)
         envelope = turn.opening.envelope
         situation = progress.begin(self._protocol, envelope, model, view, self._config, known, turn.time, path.last)
-        return ReplayEditor(situation, self._till, path.ahead, self._stubs)
+        return ReplayEditor(situation, self._billing, path.ahead, self._stubs)
 
     def _close(self, editor: ReplayEditor, bill: Bill | None) -> None:
         situation = editor.situation
@@ -174,16 +174,16 @@ class _Run:
             situation = editor.situation
             envelope, messages = situation.envelope, situation.history.messages
             if body := body_for(situation, changes_for(situation, 0)):
-                request = self._till.read(body)
+                request = self._billing.read(body)
                 envelope, messages = request.envelope, request.messages
-            tokens, window = self._till.tokens_in(situation.weight), self._windows[situation.model]
+            tokens, window = self._billing.tokens_in(situation.weight), self._windows[situation.model]
             editor.situation = progress.learned(situation, Counted(tokens))
             if not window or tokens <= window:
                 break
             if not editor.make_room(overflow_need(editor.situation, window, "overflow")):
                 return None
         self._largest = max(self._largest, tokens)
-        bill = self._till.charge("client", envelope, messages, situation.now, output)
+        bill = self._billing.charge("client", envelope, messages, situation.now, output)
         if bill.usage.written:
             editor.situation = progress.learned(editor.situation, Cached())
         return bill
@@ -193,7 +193,7 @@ class _Run:
         serial = f"reread_{self._requests}"
         calls = [replace(one.call, call_id=f"{serial}_{at}") for at, one in enumerate(rereads)]
         answer = answer_of(self._protocol, calls, serial)
-        self._answer(editor, answer, _tokens_of(self._till, answer))
+        self._answer(editor, answer, _tokens_of(self._billing, answer))
         results = [Result(call.call_id, one.text) for call, one in zip(calls, rereads, strict=True)]
         self._client.insert([*answer, *self._protocol.results(results)])
 
@@ -205,7 +205,7 @@ class _Run:
     def _call_served(self, editor: ReplayEditor, tool: str) -> None:
         serial, self._calls = f"served_{self._requests}", 0
         answer = answer_of(self._protocol, [call_part(0, serial, tool, {})], serial)
-        if self._send(editor, _tokens_of(self._till, answer)) is None:
+        if self._send(editor, _tokens_of(self._billing, answer)) is None:
             return
         editor.situation = replace(editor.situation, hidden=tuple(answer))
         editor.follow(Order("prune", tool))

@@ -12,7 +12,7 @@ from proxy.context.situation import Situation
 from proxy.context.view import build_view
 from proxy.log.edits import Edit
 from proxy.simulation import replay_summaries
-from proxy.simulation.replay_till import Till
+from proxy.simulation.replay_billing import Billing
 
 
 class Ahead(Struct, frozen=True):
@@ -24,9 +24,9 @@ class Ahead(Struct, frozen=True):
 
 
 class ReplayEditor:
-    def __init__(self, situation: Situation, till: Till, ahead: Ahead | None, stubs: dict[str, str]) -> None:
+    def __init__(self, situation: Situation, billing: Billing, ahead: Ahead | None, stubs: dict[str, str]) -> None:
         """`stubs` are the summaries of results that have been written so far. New ones are added to them."""
-        self.situation, self._till, self._stubs = situation, till, stubs
+        self.situation, self._billing, self._stubs = situation, billing, stubs
         self.ahead = ahead if ahead and ahead.basis == situation.view.layout.basis else None
         self.edits: list[Edit] = []
 
@@ -57,7 +57,7 @@ class ReplayEditor:
     def look_ahead(self, *, turn_ended: bool) -> None:
         self._offer_drafts()
         if wanted := summarize_ahead(self.situation, turn_ended=turn_ended):
-            draft = replay_summaries.summary(self._till, self.situation, wanted)
+            draft = replay_summaries.summary(self._billing, self.situation, wanted)
             self.ahead = Ahead(draft, wanted.focus, self.situation.view.layout.basis)
         self._summarize_results(turn_ended=turn_ended)
 
@@ -67,7 +67,9 @@ class ReplayEditor:
 
     def _summarize_results(self, *, turn_ended: bool) -> None:
         if uses_batches(self.situation):
-            self._stubs |= replay_summaries.more_stubs(self._till, self.situation, self._stubs, turn_ended=turn_ended)
+            self._stubs |= replay_summaries.more_stubs(
+                self._billing, self.situation, self._stubs, turn_ended=turn_ended
+            )
 
     def _settle(self) -> None:
         while not isinstance(action := plan(self.situation), Leave):
@@ -76,12 +78,12 @@ class ReplayEditor:
     def _act(self, action: Action) -> None:
         before = self.situation
         if isinstance(action, Summarize):
-            draft = replay_summaries.summary(self._till, before, action)
+            draft = replay_summaries.summary(self._billing, before, action)
             action = replace(use_draft(before, draft, action.room), step=action.step)
         if isinstance(action, Apply | Discard) and action.draft:
             self.ahead = None
         if isinstance(action, Apply):
             self.commit(action)
         elif isinstance(action, Recount):
-            self.situation = progress.recounted(before, lambda text: self._till.tokens_in(len(text)))
+            self.situation = progress.recounted(before, lambda text: self._billing.tokens_in(len(text)))
         self.situation = progress.acted(before, action, self.situation)

@@ -86,7 +86,7 @@ class _Witness:
         self._process = subprocess.Popen(
             command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
-        self._hear()
+        self._read_line()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -100,8 +100,8 @@ class _Witness:
 
     def got(self, number: int) -> bool:
         self.tell(number)
-        return self._hear() == b"True\n"
+        return self._read_line() == b"True\n"
 
-    def _hear(self) -> bytes:
+    def _read_line(self) -> bytes:
         assert self._process.stdout
         return self._process.stdout.readline()

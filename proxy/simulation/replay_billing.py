@@ -22,7 +22,7 @@ def listing(model: str) -> Listing:
     return look_up(model, "")
 
 
-class Till:
+class Billing:
     def __init__(self, protocol: Protocol, bytes_per_token: float) -> None:
         self._protocol, self._bytes_per_token = protocol, bytes_per_token
         self._caches: dict[str, PromptCache] = {}  # by model
