@@ -5,7 +5,7 @@ upstream: null                # the base URL that your agent had before, such as
 upstreams: {}                 # name: URL, served under /NAME/v1/...
 host: 127.0.0.1
 port: 8484
-allowed_hosts: []             # more host names of the proxy, and web sites that may call it
+allowed_hosts: []             # more host names of the proxy, and of web sites that may call it
 data_dir: null                # your user data directory, such as ~/.local/share/tailfold
 store: null                   # a postgresql:// URL; SQLite in data_dir otherwise
 retention: null               # such as 30d: forget conversations that have been idle that long
