@@ -17,7 +17,7 @@ from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import Json, loads
 
 
-class _Copy(Struct, frozen=True, gc=False):
+class Copy(Struct, frozen=True, gc=False):
     """A message as one branch logged it.
 
     An id leaves out the ids of calls, so two branches may log one id with different bytes. A history that mixed them
@@ -46,7 +46,7 @@ class Tree:
         self.foreign: list[Entry] = []
         self._setups: dict[str, dict[str, bytes]] = {}
         self._alignments: dict[str, Alignment] = {}  # by reply
-        self._copies: list[_Copy] = []
+        self.copies: list[Copy] = []
         self._latest: dict[str, int] = {}  # an index of a copy, by message
         self._answered: dict[str, int | None] = {}  # likewise, by reply
         self._waiting: dict[str, list[Entry]] = {}  # asides, by the message that is still to come
@@ -89,8 +89,8 @@ class Tree:
                 self.foreign.append(entry)
 
     def _add_message(self, entry: Entry) -> None:
-        self._copies.append(_Copy(self._latest.get(entry.parent), [*self._waiting.pop(entry.id, ()), entry]))
-        self._latest[entry.id] = len(self._copies) - 1
+        self.copies.append(Copy(self._latest.get(entry.parent), [*self._waiting.pop(entry.id, ()), entry]))
+        self._latest[entry.id] = len(self.copies) - 1
         if entry.id not in self.messages:
             self.messages[entry.id] = entry
             self.depths[entry.id] = self.depths.get(entry.parent, -1) + 1
@@ -168,15 +168,19 @@ class Tree:
     def alignment(self, reply: ReplyRecord | None) -> Alignment | None:
         return self._alignments.get(reply.id) if reply else None
 
+    def copy_at(self, tip: str, reply: ReplyRecord | None = None) -> int | None:
+        """Return the index of a message's copy: the one that this reply answered, or else the latest."""
+        if reply and reply.anchor == tip:
+            return self._answered.get(reply.id)
+        return self._latest.get(tip)
+
     def _placed_from(self, start: int, tip: str, reply: ReplyRecord | None) -> list[tuple[int, Entry]]:
-        depth = self.depths.get(tip, -1)
-        at = self._latest.get(tip)
+        depth, at = self.depths.get(tip, -1), self.copy_at(tip, reply)
         placed = []
         if reply:
             placed = [(depth + 1, entry) for entry in reversed(self.asides.get(reply.id, ()))]
-            at = self._answered.get(reply.id) if reply.anchor == tip else at
         while at is not None and depth >= start:
-            copy = self._copies[at]
+            copy = self.copies[at]
             placed += [(depth, entry) for entry in reversed(copy.entries)]
             at, depth = copy.parent, depth - 1
         return placed[::-1]

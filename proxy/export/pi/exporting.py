@@ -29,12 +29,13 @@ from proxy.export.pi.tree import Node, Records
 from proxy.log.edits import BranchSummary, Edit
 from proxy.log.entries import Bill, Conversation, Entry, ReplyRecord
 from proxy.log.history import digest, setup_of
-from proxy.log.tree import Tree
+from proxy.log.tree import Copy, Tree
 from proxy.protocols.message import Message, echo_of
 from proxy.protocols.wire import Json, dumps, loads
 
 # No provider of pi's has this name, so pi does not send thinking whose signature covers another agent's prompt.
 _PROVIDER = "tailfold-export"
+_Point = tuple[int | None, str]  # the index of a message's copy, and the last edit up to it
 
 
 def session_lines(conversation: Conversation, tree: Tree) -> list[bytes]:
@@ -74,7 +75,7 @@ class _Export:
         self._conversation, self._tree, self._protocol = conversation, tree, tree.protocol
         self._records = Records()
         self._edits = EditWriter(self._records, tree, conversation.tip)
-        self._reached: dict[tuple[str, str], Node] = {}  # by a message, and the last edit up to it
+        self._reached: dict[_Point, Node] = {}
         self._answers: dict[str | None, list[tuple[list[Message], Node]]] = {}  # by anchor
         self._held: dict[str, str] = {}  # the record of each message, reply and edit
         self._described: dict[bytes, Message] = {}  # answers, until they come back in a history
@@ -88,7 +89,7 @@ class _Export:
         ends: dict[str, tuple[float, Node]] = {}  # where the latest request that ended at each message left off
         for reply in tree.replies.values():
             self._model = reply.model
-            ends[reply.anchor] = reply.time, self._reply(self._reach(reply.anchor, reply.edit), reply)
+            ends[reply.anchor] = reply.time, self._reply(self._reach(reply.anchor, reply.edit, reply), reply)
         for edit in [edit for edit in tree.edits.values() if edit.id not in self._held]:  # no reply has come
             ends[edit.anchor] = edit.time, self._reach(edit.anchor, edit.id)
         for entry, bill in tree.bills:
@@ -105,44 +106,43 @@ class _Export:
             records.write(leaf, "title", conversation.updated, "session_info", {"name": conversation.title})
         return records.written
 
-    def _reach(self, message: str, head: str) -> Node:
+    def _reach(self, message: str, head: str, reply: ReplyRecord | None = None) -> Node:
         """Write what is still missing of the path to a message, with the edits that lead to `head`."""
-        tree = self._tree
-        missing: list[tuple[Entry | Edit, str]] = []
-        while (message, head) not in self._reached and message in tree.messages:
-            if (edit := tree.edits.get(head)) and edit.anchor == message:
-                missing.append((edit, head))
+        tree, at = self._tree, self._tree.copy_at(message, reply)
+        missing: list[tuple[Copy | Edit, _Point]] = []
+        while at is not None and (at, head) not in self._reached:
+            copy, edit = tree.copies[at], tree.edits.get(head)
+            if edit and edit.anchor == copy.entries[-1].id:
+                missing.append((edit, (at, head)))
                 head = edit.previous
             else:
-                missing.append((tree.messages[message], head))
-                message = tree.messages[message].parent
-        node = self._reached.get((message, head), self._records.root)
-        waiting: list[tuple[Entry, str]] = []
-        for found, head in reversed(missing):
-            if isinstance(found, Entry):
-                waiting += [(entry, head) for entry in (*tree.asides.get(found.id, ()), found)]
+                missing.append((copy, (at, head)))
+                at = copy.parent
+        node = self._reached.get((at, head), self._records.root)
+        waiting: list[tuple[Entry, _Point]] = []
+        for found, point in reversed(missing):
+            if isinstance(found, Copy):
+                waiting += [(entry, point) for entry in found.entries]
                 continue
             left = self._held.get(found.change.abandoned) if isinstance(found.change, BranchSummary) else None
             node, waiting = self._edits.write(self._follow(node, waiting), found, left), []
-            self._reached[found.anchor, head], self._held[found.id] = node, str(node.record)
+            self._reached[point], self._held[found.id] = node, str(node.record)
         return self._follow(node, waiting)
 
-    def _follow(self, node: Node, entries: Sequence[tuple[Entry, str]]) -> Node:
-        """Write messages, each given with the last edit before it."""
+    def _follow(self, node: Node, entries: Sequence[tuple[Entry, _Point]]) -> Node:
+        """Write messages, each given with the point that it leads to."""
         describe, known = self._tree.describe, self._described
-        found = [
-            (entry, head, known.pop(entry.data) if entry.data in known else describe(entry)) for entry, head in entries
-        ]
+        found = [(entry, point, known.pop(entry.data, None) or describe(entry)) for entry, point in entries]
         for answers, group in groupby(found, lambda one: one[2].role == "assistant"):
             for step in [list(group)] if answers else [[one] for one in group]:
-                (last, head, _), messages = step[-1], [message for _, _, message in step]
+                (last, point, _), messages = step[-1], [message for _, _, message in step]
                 source = last.id if last.kind == "message" else digest(*[part.text for part in messages[0].parts])
                 node = self._echoed(node, messages) or self._step(node, messages, source, last.time)
                 for entry, _, _ in step:
                     if entry.kind == "message":
                         self._held[entry.id] = node.step.records[0] if node.step else str(node.record)
                 if last.kind == "message":
-                    self._reached[last.id, head] = node
+                    self._reached[point] = node
         return node
 
     def _echoed(self, node: Node, messages: list[Message]) -> Node | None:
@@ -156,7 +156,7 @@ class _Export:
 
     def _reply(self, node: Node, reply: ReplyRecord) -> Node:
         tree, records = self._tree, self._records
-        node = self._follow(node, [(entry, "") for entry in tree.asides.get(reply.id, ())])
+        node = self._follow(node, [(entry, (None, "")) for entry in tree.asides.get(reply.id, ())])
         if reply.setup != node.setup:
             node = node.child()
             node.setup = reply.setup
@@ -239,7 +239,15 @@ def _length(messages: Sequence[Message]) -> int:
 
 
 def _alike(output: list[Message], echoed: list[Message]) -> bool:
-    return output == echoed or (_length(output) == _length(echoed) and echo_of(output) == echo_of(echoed))
+    """An echo leaves out the ids of calls, but the results that follow name them."""
+    if output == echoed:
+        return True
+    same_calls = _call_ids(output) == _call_ids(echoed)
+    return same_calls and _length(output) == _length(echoed) and echo_of(output) == echo_of(echoed)
+
+
+def _call_ids(messages: Sequence[Message]) -> list[str]:
+    return [call.call_id for message in messages for call in message.of("call")]
 
 
 def _answered(reply: ReplyRecord) -> Answered:
