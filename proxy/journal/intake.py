@@ -170,11 +170,14 @@ def _intake(request: Request, root: str, earlier: Intake | None) -> Intake:
         setup = earlier.setup
     else:
         setup = setup_of(request.envelope.setup, messages[:lead])
-    if not (earlier and earlier.view):
+    # This may run in a thread while `earlier` gets its own view, so each is read once, and `shared` first.
+    shared = min(request.reused, earlier.shared) if earlier else 0
+    view = earlier.view if earlier else None
+    if not (earlier and view):
         return Intake(request, None, setup, None, 0, root)
-    shared, before = min(request.reused, earlier.shared), earlier.view.history
+    before = view.history
     alike = _alike(messages, before.messages, shared)
-    intake = Intake(request, None, setup, earlier.view, shared, root, alike, earlier.setup)
+    intake = Intake(request, None, setup, view, shared, root, alike, earlier.setup)
     if _appends_one_answer(messages, before, alike):
         intake.named = intake.plain(before.root)
     return intake

@@ -47,7 +47,7 @@ class Journal:
         self._handovers = Handovers(store)
         self._lineage = Lineage(store, credentials, self._answers)
         self._states: Lru[str, State] = Lru(24 << 20)  # by the last message of a request
-        self._owed: Lru[str, Place] = Lru(256 << 20)  # likewise, for paths that the store is behind on
+        self._owed: Lru[str, Place] = Lru(256 << 20)  # paths that the store is behind on, by their last record
         self._bills: Lru[str, list[tuple[Entry, Bill]]] = Lru(1 << 20)  # by conversation
         self._rewriters: Lru[str, bool] = Lru(1 << 20)  # replies to histories that did not simply grow
         self.remote = Remote(store, credentials)
@@ -59,6 +59,7 @@ class Journal:
         if state is None and descent.history.alignment:  # the path that it follows has just been forgotten
             descent = Descent(await self._lineage.plain(caller, intake))
             state, directives = await self._state_of(descent.history, caller.session)
+            intake.named = None
         state = state or self._unplaced(descent)
         if intake.named is None:
             intake.named = descent.history
@@ -89,7 +90,7 @@ class Journal:
     async def commit(self, place: Place, edit: Edit) -> Place:
         """Add an edit to the path. If another request was first with one, the path ends with that one instead."""
         state = await offload(writing.new_bytes(place), lambda: writing.with_edit(place, edit))
-        state = await self._save(replace(place, state=state))
+        state = await self._save(place, state)
         return replace(place, state=state, view=await _view(place.intake, state))
 
     async def record(self, place: Place, reply: ReplyRecord, output: Sequence[Message], remote_id: str) -> None:
@@ -98,7 +99,7 @@ class Journal:
             owner, messages = history.root + place.caller.session, history.messages
             key = answer_key(owner, reply.echo, output, messages, len(messages))
         state = await offload(writing.new_bytes(place), lambda: writing.with_reply(place, reply, output, key))
-        state = await self._save(replace(place, state=state))
+        state = await self._save(place, state)
         if output:
             self._note_answer(place, state, reply, key)
         if output and not state.unsaved:
@@ -111,14 +112,14 @@ class Journal:
         with suppress(StoreError):
             written = await self._store.call(lambda store: store.annotate(conversation, entry, totals_of((bill,))))
         if not written:
-            owed = [*(self._bills.get(conversation) or ()), (entry, bill)]
-            self._bills.put(conversation, owed[-_MOST_BILLS_OWED:], _BILLS_CHARGE)
+            self._owe_bills(conversation, [(entry, bill)])
 
     async def catch_up(self) -> bool:
         """Write what is owed for conversations that have not come back by themselves. True when nothing is left."""
         for owed in self._owed.values():
-            self._owed.pop(owed.history.tip)
-            await self._save(owed)
+            still_owed = self._owed.pop(owed.state.unsaved[-1].record.id)
+            if still_owed:  # else a later request on its path has taken it over meanwhile
+                await self._save(owed, owed.state)
             if self._store.fault:
                 return False
         await self.remote.ids.catch_up()
@@ -134,6 +135,11 @@ class Journal:
         if known and not known.state.unsaved and not self._store.fault and 0 < known.depth < history.tip_depth:
             self._states.pop(history.ids[known.depth])  # the path has gone on, and the store has this for a rewind
         return found
+
+    def _owe_bills(self, conversation: str, bills: Sequence[tuple[Entry, Bill]]) -> None:
+        if bills:
+            owed = [*(self._bills.get(conversation) or ()), *bills]
+            self._bills.put(conversation, owed[-_MOST_BILLS_OWED:], _BILLS_CHARGE)
 
     def _known(self, ids: list[str]) -> Known | None:
         for depth in reversed(range(len(ids))):
@@ -167,13 +173,12 @@ class Journal:
         link = await self._handovers.find(caller, history, last.depth + 1 if last else 0, descent.related)
         return replace(state, earlier=link) if link else state
 
-    async def _save(self, place: Place) -> State:
-        """Write what the path owes, if the store takes it, and return its state afterwards."""
-        state = place.state
-        if state.unsaved and await self._credentials.may_log(place.caller):
-            for earlier in state.unsaved:  # this path now carries what those requests owed
-                self._owed.pop(earlier.record.anchor)
-            state = await self._write(place)
+    async def _save(self, place: Place, state: State) -> State:
+        """Give the path a new state, write what that owes if the store takes it, and return the state afterwards."""
+        if await self._credentials.may_log(place.caller):
+            for earlier in place.state.unsaved:  # the new state carries what those requests owed
+                self._owed.pop(earlier.record.id)
+            state = await self._write(replace(place, state=state))
         self._states.put(place.history.tip, state, _STATE_CHARGE + state.size + state.unsaved_bytes)
         return state
 
@@ -190,9 +195,9 @@ class Journal:
                 return replace(state, unsaved=())
             return await self._write(replace(place, state=writing.anew(place)))
         except StoreError:
-            self._owed.put(place.history.tip, place, _CHARGE_A_BYTE * len(place.intake.request.body) + _STATE_CHARGE)
-            if bills:
-                self._bills.put(state.conversation, bills, _BILLS_CHARGE)
+            charge = _STATE_CHARGE + _CHARGE_A_BYTE * len(place.intake.request.body)
+            self._owed.put(state.unsaved[-1].record.id, place, charge)
+            self._owe_bills(state.conversation, bills)
             return state
         await self._credentials.note_session(place.caller, place.history.root)
         if state.earlier and any(one.record.anchor == state.earlier.anchor for one in state.unsaved):

@@ -27,6 +27,7 @@ class State(Struct, frozen=True):
     conversation: str
     edits: tuple[Edit, ...] = ()
     reply: ReplyRecord | None = None  # the latest
+    setup: str = ""  # one that its conversation has, or that waits in `unsaved`
     logged: int = 0  # how many of its messages the store has
     unsaved: tuple[Unsaved, ...] = ()
     size: int = 0  # bytes of the edits

@@ -47,7 +47,7 @@ def read_state(
     if known and known.state.unsaved and not (marks and marks[0].record.depth > known.depth):
         marks = known.marks() + [mark for mark in marks if mark.record.depth == known.depth]
     elif own:
-        own = replace(own, unsaved=(), logged=0)
+        own = replace(own, setup="", logged=0, unsaved=())
     state = _placed(history, session, marks, own, store)
     if state is None:
         return None, []
@@ -75,7 +75,7 @@ def _placed(
     if placement.edit != (own.edits[-1].id if own.edits else ""):
         own = _with_edits(own, placement.edit, marks, store)
     logged = own.logged if own.unsaved else marks[0].record.depth + 1
-    return replace(own, reply=placement.reply or own.reply, logged=logged)
+    return replace(own, reply=placement.reply or own.reply, setup=placement.setup or own.setup, logged=logged)
 
 
 def _with_edits(state: State, head: str, marks: list[Mark], store: Store | None) -> State:

@@ -31,9 +31,9 @@ def with_edit(place: Place, edit: Edit) -> State:
 def with_reply(place: Place, reply: ReplyRecord, output: Sequence[Message], answer_key: str) -> State:
     state, history, time = place.state, place.history, reply.time
     if len(state.unsaved) > _MOST_RETRIES_OWED and _is_retry(state.unsaved[-1].record, reply):
-        state = replace(state, reply=None, unsaved=state.unsaved[:-1])
+        state = replace(state, reply=None, setup="", unsaved=state.unsaved[:-1])
     entries = []
-    if not (state.reply and state.reply.setup == reply.setup):
+    if state.setup != reply.setup:
         entries += place.intake.setup.entries(time, place.intake.setup_before)
     entries += message_entries(history, len(history.ids), reply.id, time)
     entries += alignment_entries(history, reply.id, time)
@@ -42,7 +42,7 @@ def with_reply(place: Place, reply: ReplyRecord, output: Sequence[Message], answ
         entries.append(Entry("output", reply.id, answer_key, time, message.raw, body_key(history.root, message)))
         answer_key = ""  # one row is enough to find it by
     unsaved = Unsaved(reply, [*message_entries(history, state.held, "", time)], entries)
-    return replace(state, reply=reply, unsaved=(*state.unsaved, unsaved))
+    return replace(state, reply=reply, setup=reply.setup, unsaved=(*state.unsaved, unsaved))
 
 
 def _is_retry(last: Edit | ReplyRecord, reply: ReplyRecord) -> bool:
@@ -58,7 +58,7 @@ def anew(place: Place) -> State:
     time = records[-1].record.time
     records[0] = replace(records[0], path=[*message_entries(place.history, 0, "", time)])
     records[-1] = replace(records[-1], entries=[*place.intake.setup.entries(time), *records[-1].entries])
-    return replace(state, logged=0, unsaved=tuple(records))
+    return replace(state, setup=place.intake.setup.id, logged=0, unsaved=tuple(records))
 
 
 def heading_of(place: Place) -> Conversation:
@@ -103,7 +103,7 @@ def write(store: Store, state: State, heading: Conversation, bills: Sequence[tup
 
 def _giving_way(store: Store, state: State) -> State:
     """Take in what another request, or an earlier try of this write, has logged first. A record brings its path."""
-    taken = {mark.record.id: mark for one in state.unsaved for mark in store.marks_at(one.record.anchor)}
+    taken = {one.record.id: mark for one in state.unsaved if (mark := store.mark_like(one.record))}
     unsaved = tuple(one for one in state.unsaved if one.record.id not in taken)
     if len(unsaved) == len(state.unsaved):
         raise StoreError(f"{store.database.name}: an entry conflicts with one that cannot be found")
@@ -115,4 +115,5 @@ def _giving_way(store: Store, state: State) -> State:
             edits[at] = won
     owner = winners[0].conversation if winners else state.conversation
     logged = max([state.logged, *(won.record.depth + 1 for won in winners)])
-    return replace(state, conversation=owner, edits=tuple(edits), logged=logged, unsaved=unsaved)
+    setup = state.setup if owner == state.conversation else ""
+    return replace(state, conversation=owner, setup=setup, edits=tuple(edits), logged=logged, unsaved=unsaved)

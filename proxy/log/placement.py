@@ -27,13 +27,14 @@ class Placement(Struct, frozen=True):
     conversation: str
     reply: ReplyRecord | None
     edit: str  # the last one that applies
+    setup: str = ""  # that of the reply, unless another conversation has logged it
 
 
 def place(history: History, marks: Sequence[Mark], session: str) -> Placement | None:
     """Choose among the marks of one message. None means that the request only starts like them."""
     depth = marks[0].record.depth
     if len(marks) == 1 and isinstance(only := marks[0].record, ReplyRecord) and _has_answer(history, depth):
-        return Placement(marks[0].conversation, only, only.edit)
+        return Placement(marks[0].conversation, only, only.edit, only.setup)
     replies = [(mark, mark.record) for mark in marks if isinstance(mark.record, ReplyRecord)]
     edits = [(mark, mark.record) for mark in marks if isinstance(mark.record, Edit)]
     answer = history.answer(depth)
@@ -47,11 +48,16 @@ def place(history: History, marks: Sequence[Mark], session: str) -> Placement | 
 
     best = max(replies, key=lambda pair: (claim(*pair), pair[1].id), default=None)
     last = max(edits, key=lambda pair: pair[1].sequence, default=None)
-    if best and (_has_answer(history, depth) or last or any(claim(*best))):
-        return Placement(
-            last[0].conversation if last else best[0].conversation, best[1], last[1].id if last else best[1].edit
-        )
-    return Placement(last[0].conversation, None, last[1].id) if last else None
+    if last:
+        conversation, edit = last[0].conversation, last[1].id
+        if best is None:
+            return Placement(conversation, None, edit)
+        mark, reply = best
+        return Placement(conversation, reply, edit, reply.setup if mark.conversation == conversation else "")
+    if best and (_has_answer(history, depth) or any(claim(*best))):
+        mark, reply = best
+        return Placement(mark.conversation, reply, reply.edit, reply.setup)
+    return None
 
 
 def _has_answer(history: History, depth: int) -> bool:

@@ -131,8 +131,10 @@ class SQLite(Database):
     def tidy(self) -> None:
         if self.query("PRAGMA wal_checkpoint(PASSIVE)")[0][1] > _LONGEST_WAL:  # steady writes never let it start over
             self.query("PRAGMA busy_timeout = 50")
-            self.query("PRAGMA wal_checkpoint(RESTART)")
-            self.query(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
+            try:
+                self.query("PRAGMA wal_checkpoint(RESTART)")
+            finally:
+                self.query(f"PRAGMA busy_timeout = {int(self._patience * 1000)}")
 
     def impatient(self) -> "SQLite":
         return SQLite(self._path, 0)

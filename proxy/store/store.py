@@ -163,13 +163,21 @@ class Store:
         return []
 
     def marks_at(self, message: str, most: int = _MOST_MARKS) -> list[Mark]:
-        """Return a message's edits and its newest replies, the last one logged first."""
-        # The index has them by id: a reply's is its time with zeros before it, so an edit's hash comes after.
-        chosen = f"SELECT * FROM entries WHERE {IS_MARK} AND parent = ? ORDER BY id DESC LIMIT {most}"
+        """Return a message's newest replies and its edits, the last one logged first."""
+        # The index has them by id. A reply's is its time, which starts with a zero, so nearly every edit's hash comes
+        # after. An edit that is missed is named by the replies that follow it, or found when a write conflicts with it.
+        return self._marks(message, f"ORDER BY id DESC LIMIT {most}")
+
+    def mark_like(self, record: Edit | ReplyRecord) -> Mark | None:
+        """Return the reply or the edit that the log has with this one's id, at its message."""
+        return next(iter(self._marks(record.anchor, "AND id = ?", record.id)), None)
+
+    def _marks(self, message: str, narrowing: str, *values: str) -> list[Mark]:
+        chosen = f"SELECT * FROM entries WHERE {IS_MARK} AND parent = ? {narrowing}"
         rows = self.database.query(
             f"SELECT conversation, tip, {_ENTRY} FROM ({chosen}) AS entries"
             " JOIN conversations ON conversations.id = conversation ORDER BY n DESC",
-            (message,),
+            (message, *values),
         )
         return [Mark(owner, record, tip == message) for owner, tip, *row in rows if (record := _mark(Entry(*row)))]
 

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from proxy.log.edits import ContextEdit, Edit
+from proxy.log.entries import entry_of
 from proxy.log.history import body_key
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
@@ -189,6 +191,21 @@ async def test_forks_that_make_the_same_call_each_keep_their_own_call_id(start):
     for reply in list(tree.replies.values())[2::2]:
         asked, given = tree.history(reply.anchor, reply).messages[-2:]
         assert asked.parts[0].call_id == given.parts[0].call_id
+
+
+async def test_a_conversation_that_joins_another_at_an_edit_brings_its_system_prompt(start):
+    rig = await start()
+    first, second = (rig.agent(CHAT, system=system) for system in ("Be brief.", "Be thorough."))
+    for agent, answer in ((first, "Hello."), (second, "Good morning to you.")):
+        agent.history = [CHAT.user("Hi.")]
+        await rig.ask(agent, Say(answer))
+    joined = rig.store.conversations()[0]
+    edit = Edit("e1", joined.tip, 0, "", 0, rig.clock(), "operator", ContextEdit(note="Mind the tests."))
+    rig.store.annotate(joined.id, entry_of(edit))
+    first.say("Go on.")
+    await first.ask()
+    for tree in map(rig.store.tree, rig.store.conversations()):
+        assert all(any(tree.setup(reply.setup)) for reply in tree.replies.values())
 
 
 async def test_a_request_that_is_repeated_reads_only_a_few_of_its_replies(start):

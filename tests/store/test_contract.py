@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
+from proxy.journal.place import State, Unsaved
+from proxy.journal.writing import write
 from proxy.log.edits import Edit, Prune
-from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, entry_of, tenant_named
+from proxy.log.entries import Conversation, Directive, Entry, ReplyRecord, Totals, entry_of, tenant_named, timed_id
 from proxy.protocols.wire import dumps
 from proxy.store import Forgotten, StoreError
 from proxy.store.schema import FORMAT
@@ -83,6 +85,13 @@ def test_of_many_writers_of_one_edit_exactly_one_wins(store, connect):
 def test_concurrent_appends_lose_no_sum(store):
     at_once(4, lambda one: [store.append(summary(), [entry_of(reply(f"r{one}-{two}"))]) for two in range(15)])
     assert store.conversations()[0].totals.requests == len(store.entries("c1")) == 60
+
+
+def test_a_write_gives_way_to_an_edit_that_many_replies_have_buried(store):
+    first, own = edit("00e1"), edit("00e1", reason="other")  # a hash may sort before the ids of replies
+    store.append(summary(), [entry_of(first), *[entry_of(reply(timed_id(1.8e9 + at))) for at in range(450)]])
+    state = State("c1", (own,), logged=1, unsaved=(Unsaved(own, [], [entry_of(own)]),))
+    assert write(store, state, summary(), []).edits == (first,)
 
 
 def test_marks_are_those_of_the_deepest_message_that_has_any(store):

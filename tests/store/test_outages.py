@@ -62,6 +62,19 @@ async def test_a_locked_database_stops_no_conversation(start, logged, monkeypatc
     assert "store_down" in logged.getvalue() and "store_up" in logged.getvalue()
 
 
+async def test_requests_that_open_alike_in_an_outage_each_keep_their_reply(start, monkeypatch):
+    monkeypatch.setattr("proxy.store.async_store._PATIENCE", 0.05)
+    rig = await start()
+    await rig.agent(CHAT).ask()
+    with closing(sqlite3.connect(rig.folder / "tailfold.db", 30)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        for answer in ("One.", "Two.", "Three."):
+            agent = rig.agent(CHAT)
+            agent.history = [CHAT.user("Pick a number.")]
+            await rig.ask(agent, Say(answer))
+    await until(lambda: rig.store.sums()[1].requests == 4, 10)
+
+
 @pytest.mark.real
 async def test_a_full_disk_stops_no_conversation(start, protocol, tmp_path, logged):
     if "TAILFOLD_TEST_SMALL_DISK" not in os.environ:
