@@ -28,28 +28,30 @@ def markdown(conversation: Conversation, tree: Tree) -> Iterator[str]:
         history = tree.history(conversation.tip)
     branches = len(tree.messages.keys() - {entry.parent for entry in tree.messages.values()})
     yield f"# {_span(conversation.title or conversation.id)}"
+    which_branch = f" This is the latest of its {branches} branches." if branches > 1 else ""
     yield (
         f"Conversation {conversation.id}, with {_span(conversation.model or 'an unknown model')},"
-        f" from {stamp(conversation.created)} to {stamp(conversation.updated)}."
-        + f" This is the latest of its {branches} branches."
-        * (branches > 1)
+        f" from {stamp(conversation.created)} to {stamp(conversation.updated)}.{which_branch}"
     )
     fields, lead = tree.setup(reply.setup) if reply else ({}, [])
     prompt = fields.get("system") or fields.get("instructions") or []
     texts = [prompt] if isinstance(prompt, str) else [str(block.get("text", "")) for block in prompt]
-    if texts := texts + [message.text for message in lead if message.text]:
+    texts += [message.text for message in lead if message.text]
+    if texts:
         yield from ("## System prompt", *map(_block, texts))
     output = [tree.describe(entry) for entry in tree.outputs.get(reply.id, ())] if reply else []
     depths = history.depths + [len(history.ids)] * len(output)
     whole = History("", history.messages + output, depths, history.ids, 0, history.lead)
     labels = {entry.parent: loads(entry.data) for entry in tree.labels}
-    edits, heading = list(reversed(layout.edits)), ""
+    edits, last_heading = list(reversed(layout.edits)), ""
     tools: dict[str, str] = {}
     for original in originals(tree.protocol, whole, replace(layout, replaced={})):
         while edits and edits[-1].depth < original.depth:
             yield from _edit(edits.pop(), history, layout)
         role = "tailfold" if original.ours else original.message.role.title()
-        if heading != (heading := f"## {role} (m{original.depth})"):
+        heading = f"## {role} (m{original.depth})"
+        if heading != last_heading:
+            last_heading = heading
             yield heading
             if original.depth < len(history.ids) and (label := labels.get(history.ids[original.depth])):
                 yield f"Label: {_span(label)}"
@@ -95,11 +97,13 @@ def _edit(edit: Edit, history: History, layout: Layout) -> Iterator[str]:
             yield f"> **Undo** {cause}: what the edits marked as undone had taken out came back into view."
         case ContextEdit(target=int()):
             yield f"> **Edit** {cause}: m{change.target} was {'replaced by this' if change.replacement else 'hidden'}."
-            yield from [_block(change.replacement)] if change.replacement else ()
+            if change.replacement:
+                yield _block(change.replacement)
 
 
 def _fence(text: str, least: int) -> str:
-    return "`" * max(least, max(map(len, _BACKTICKS.findall(text))) + 1 if "`" in text else 0)
+    longest = max(map(len, _BACKTICKS.findall(text)), default=0)
+    return "`" * max(least, longest + 1)
 
 
 def _block(text: str) -> str:
@@ -109,5 +113,5 @@ def _block(text: str) -> str:
 
 def _span(text: str) -> str:
     line = " ".join(text.split()) or "?"
-    fence, gap = _fence(line, 1), " " * ("`" in line)
+    fence, gap = _fence(line, 1), " " if "`" in line else ""
     return f"{fence}{gap}{line}{gap}{fence}"

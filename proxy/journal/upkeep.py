@@ -15,6 +15,7 @@ from proxy.store.async_store import AsyncStore, unhurried
 
 _PROBE_EVERY, _SWEEP_EVERY, _RECLAIM_EVERY = 5.0, 3600.0, 86_400.0
 _TIDY_EVERY, _TIDY_AFTER = 10.0, 500  # seconds, writes; tidying costs more than a request does
+_PROBE_BYTES = 8192  # several pages, which a full disk has no room for
 _SWEEPS = 10  # at least, in one period of retention
 # Seconds. Indexing costs more than a request does, so it waits for a lull, unless none comes.
 _INDEX_EVERY, _LULL, _LONGEST_WAIT_FOR_LULL = 30.0, 2.0, 300.0
@@ -45,7 +46,10 @@ async def _build_index(store: AsyncStore, journal: Journal) -> None:
         while writes != journal.writes and time.monotonic() < overdue_at:
             writes = journal.writes
             await asyncio.sleep(_LULL)
-        if store.fault or not await store.read(lambda _: next(steps, None)):
+        if store.fault:
+            return
+        indexed_through = await store.read(lambda _: next(steps, None))
+        if not indexed_through:
             return
         await asyncio.sleep(_BETWEEN_STEPS)
 
@@ -91,7 +95,8 @@ def _retain(store: Store, now: float, kept: float) -> None:
     if old := store.idle_since(now - kept):
         store.forget(old, gently=True)
         log.info("retention", forgotten=len(old))
-    if store.facts.swap("reclaiming", None, b"1", min(kept / _SWEEPS, _RECLAIM_EVERY), ""):
+    claimed = store.facts.swap("reclaiming", None, b"1", min(kept / _SWEEPS, _RECLAIM_EVERY), "")
+    if claimed:
         store.reclaim(gently=True)
 
 
@@ -100,4 +105,4 @@ def _ping(store: Store) -> None:
 
 
 def _probe(store: Store) -> None:
-    store.facts.put("probe", bytes(8192), 0)
+    store.facts.put("probe", bytes(_PROBE_BYTES), 0)

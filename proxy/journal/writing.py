@@ -95,7 +95,9 @@ def write(store: Store, state: State, heading: Conversation, bills: Sequence[tup
         if bills:
             totals += totals_of(tuple(bill for _, bill in bills))
             entries += [entry for entry, _ in bills]
-        if store.append(replace(heading, id=state.conversation, totals=totals), entries, continues=bool(state.logged)):
+        listed = replace(heading, id=state.conversation, totals=totals)
+        appended = store.append(listed, entries, continues=bool(state.logged))
+        if appended:
             break
         state = _giving_way(store, state)
     return replace(state, logged=heading.messages, unsaved=())

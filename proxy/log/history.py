@@ -17,7 +17,8 @@ _SLICED_FROM = 1000  # bytes
 _SLICE_STEP = 64  # so that the cuts stay where they are, whichever digit of a clock has changed
 _WEIGHT = attrgetter("weight")
 _SETUP_ID_LENGTH = 16
-_TITLE_MESSAGES, _TITLE_SOURCE, _TITLE_LENGTH = 12, 400, 120  # the latter two in characters
+TITLE_MESSAGES = 12  # among which the title is looked for
+_TITLE_SOURCE, _TITLE_LENGTH = 400, 120  # characters
 
 
 def digest(*pieces: str) -> str:
@@ -197,7 +198,11 @@ def setup_of(fields: Json, lead: Sequence[Message]) -> Setup:
 
 def title_of(history: History) -> str:
     """Return the start of the first thing that the user said, passing over what agents put before it."""
-    opening = history.messages[:_TITLE_MESSAGES]
+    opening = history.messages[:TITLE_MESSAGES]
     said = [words for message in opening if message.role == "user" and (words := message.words.strip())]
     own = next((words for words in said if not words.startswith(("<", "# AGENTS.md"))), said[0] if said else "")
-    return storable(" ".join(own[:_TITLE_SOURCE].split()), _TITLE_LENGTH)
+    return as_title(own)
+
+
+def as_title(text: str) -> str:
+    return storable(" ".join(text[:_TITLE_SOURCE].split()), _TITLE_LENGTH)

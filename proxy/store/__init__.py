@@ -1,6 +1,6 @@
 """The log at rest: SQLite or PostgreSQL behind one interface.
 
-The statements are written once, in `store.py` and `facts.py`. A driver holds only what its engine does its own way.
+The statements are written once, for both. A driver holds only what its engine does its own way.
 Every call blocks, and may be made from any thread.
 """
 

@@ -1,4 +1,4 @@
-"""What replicas share and that expires: windows, accepted credentials, sessions, summaries not yet used."""
+"""What replicas share beside the log, mostly for a time: windows, credentials, sessions, unused summaries, ids."""
 
 import time
 

@@ -44,7 +44,8 @@ class Postgres(Database):
         host, port, name = (str(self._options.get(key, "")) for key in ("host", "port", "dbname"))
         if "@" in host + name or not re.fullmatch(r"[\d,]*", port):  # a piece of the password has slipped into it
             raise StoreError(_BAD_URL)
-        self.name = f"postgresql://{host}{':' * bool(port)}{port}/{name}"
+        address = f"{host}:{port}" if port else host
+        self.name = f"postgresql://{address}/{name}"
 
     def _connect(self) -> Any:
         # A pooler gives each transaction any of its connections, where a statement prepared on another is unknown.

@@ -12,7 +12,8 @@ from proxy.store.store import Store
 
 _EXAMPLES = 3
 _BATCH = 200  # rows
-_MOST_CLUES = 6
+_MOST_CLUES, _MOST_LONG_RUNS = 6, 2
+_SHORT_RUN, _LONGEST_RUN = 3, 100  # characters; a short run is in nearly every message, so it is the last clue
 _PLAIN = r"A-Za-z0-9 !#$%()*,\-.:;?@\[\]^_{|}~"  # what no JSON writer in use escapes
 _WIRE_KINDS = ("message", "aside", "output", "setup", "foreign", "revision")
 _DATA = "COALESCE(entries.data, bodies.data)"
@@ -119,14 +120,14 @@ def entries_after(store: Store, conversation: str, position: int) -> tuple[list[
 def _clues(terms: Sequence[str]) -> list[list[str]]:
     """Return pieces that the JSON of a matching message must hold, each in all the ways it can be written."""
     text = "\0".join(terms)
-    runs = sorted({run[:100] for run in re.findall(f"[{_PLAIN}]+", text)}, key=len, reverse=True)
+    runs = sorted({run[:_LONGEST_RUN] for run in re.findall(f"[{_PLAIN}]+", text)}, key=len, reverse=True)
     # Any other character, with the run that follows it. One that UTF-8 or a database cannot take is no clue.
     others = dict.fromkeys(re.findall(f"([^{_PLAIN}\\x00\ud800-\udfff])([{_PLAIN}]{{0,20}})", text))
     telling = sorted(others, key=lambda pair: pair[0].isascii() and not pair[1])
     clues = [[way + run for way in _spellings(character)] for character, run in telling]
-    return ([[run] for run in runs[:2] if len(run) > 3] + clues + [[run] for run in runs if len(run) <= 3])[
-        :_MOST_CLUES
-    ]
+    long_runs = [[run] for run in runs[:_MOST_LONG_RUNS] if len(run) > _SHORT_RUN]
+    short_runs = [[run] for run in runs if len(run) <= _SHORT_RUN]
+    return (long_runs + clues + short_runs)[:_MOST_CLUES]
 
 
 def _spellings(character: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import stat
 import time
 from pathlib import Path
 
@@ -68,7 +69,7 @@ class SQLite(Database):
         if isinstance(fault, FileExistsError | NotADirectoryError):
             return StoreError(f"{self._path.parent} is not a directory; choose another --data-dir")
         damaged = getattr(fault, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT"))
-        advice = "; restore a backup, or move the directory aside to start a new log" * damaged
+        advice = "; restore a backup, or move the directory aside to start a new log" if damaged else ""
         return StoreError(f"{self.name}: {getattr(fault, 'strerror', None) or fault}{advice}")
 
     def lock(self) -> None:
@@ -152,6 +153,6 @@ def private_directory(path: Path) -> None:
     """Make sure that the directory exists, and that only its owner can enter it."""
     path.mkdir(0o700, parents=True, exist_ok=True)
     status = path.stat()
-    shared = status.st_mode & 0o1000  # such as /tmp, which is not ours to close
+    shared = status.st_mode & stat.S_ISVTX  # such as /tmp, which is not ours to close
     if status.st_mode & 0o077 and not shared and hasattr(os, "geteuid") and status.st_uid == os.geteuid():
         path.chmod(0o700)

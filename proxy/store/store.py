@@ -36,9 +36,11 @@ _latest = attrgetter(*_LATEST)
 _INSERT = "INSERT INTO entries (conversation, kind, id, parent, time, data, body) VALUES (?, ?, ?, ?, ?, ?, ?)"
 _ENTRY = "kind, entries.id, parent, time, data"
 _MOST_MARKS, _MOST_MARKS_AT_THE_END = 400, 12  # that are weighed at one message
+_FIRST_SEARCHED, _THEN_SEARCHED = 8, 512  # messages in one query; the last mark is nearly always close to the end
 _FORGOTTEN_AT_ONCE = 300  # every writer waits for each such transaction
-_UNRECLAIMED = ("unreclaimed", "unreclaimed gently")  # facts: deleted text may still be in the files
-GLANCE = 12
+# By `gently`, the fact that deleted text may still be in the files.
+_UNRECLAIMED = {False: "unreclaimed", True: "unreclaimed gently"}
+GLANCE = 12  # the most ids that `glance` returns
 _LEAST_SHOWN = 0.00005  # a smaller share is rounded to none
 _PRICED = "unpriced = 0 AND baseline_dollars > 0"
 # What conversations can be sorted by. Where a figure is unknown, the conversation comes last.
@@ -83,7 +85,12 @@ class Store:
                 raise Forgotten
             return True
 
-        return self.database.atomically(work) or (self._set_aside_damaged(entries) and self.database.atomically(work))
+        added = self.database.atomically(work)
+        if not added:
+            set_aside = self._set_aside_damaged(entries)
+            if set_aside:
+                added = self.database.atomically(work)
+        return added
 
     def _set_aside_damaged(self, entries: Sequence[Entry]) -> bool:
         """An edit's id follows from its place, so a damaged one would keep that place from being edited again."""
@@ -151,7 +158,7 @@ class Store:
         # A classifier ends thousands of requests at one message, and nothing sets their replies apart.
         if ids and (marks := self.marks_at(ids[-1], _MOST_MARKS_AT_THE_END)):
             return marks
-        end, size = len(ids) - 1, 8
+        end, size = len(ids) - 1, _FIRST_SEARCHED
         while end > 0:
             some = ids[max(0, end - size) : end]
             statement = f"SELECT DISTINCT parent FROM entries WHERE {IS_MARK} AND parent IN ({places(len(some))})"
@@ -159,7 +166,7 @@ class Store:
             for message in reversed(some):
                 if message in found and (marks := self.marks_at(message)):
                     return marks
-            end, size = end - size, 512
+            end, size = end - size, _THEN_SEARCHED
         return []
 
     def marks_at(self, message: str, most: int = _MOST_MARKS) -> list[Mark]:

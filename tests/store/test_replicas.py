@@ -13,8 +13,7 @@ from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Result
 from proxy.server.service import Service
 from proxy.simulation.agent import Refused
-from proxy.simulation.filler import filler_summary
-from proxy.simulation.provider import Say
+from proxy.simulation.provider import Say, filler_summary
 from tests.rig import RULE, prose, until
 from tests.servers import Served, answers, nginx
 from tests.store.logs import assert_whole, moves

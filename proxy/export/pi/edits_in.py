@@ -47,8 +47,9 @@ def ours(protocol: Protocol, told: Edited, find: Find, hidden: Callable[[str], b
         return _moved(change, told.places, find)
     if isinstance(change, ContextEdit):
         msgspec.convert(change.settings, Policy)
-    for item in change.items if isinstance(change, HiddenRound) else ():
-        protocol.message(item)
+    if isinstance(change, HiddenRound):
+        for item in change.items:
+            protocol.message(item)
     return change
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from proxy.export.pi.records import Answered, Edited
 from proxy.log.edits import Change, Edit
 from proxy.log.entries import Bill, Entry, EntryKind, Meter, ReplyRecord, Totals, entry_of, totals_for, totals_of
-from proxy.log.history import Setup, body_key, digest
+from proxy.log.history import TITLE_MESSAGES, Setup, body_key, digest
 from proxy.protocols.message import Message, Result, echo_of
 from proxy.protocols.protocol import Protocol
 from proxy.protocols.wire import dumps
@@ -59,7 +59,8 @@ class Growth:
                 self._added.add(tip)
                 self.entries += [self._body("aside", tip, "", aside) for aside in asides]
                 self.entries.append(self._body("message", tip, parent, message))
-                self.opening += [message] * (len(self.opening) < 12)
+                if len(self.opening) < TITLE_MESSAGES:
+                    self.opening.append(message)
             asides = []
         self.places[record] = placed
         return replace(at, tip=tip, depth=depth, asides=tuple(asides), answered=False)

@@ -36,7 +36,7 @@ from proxy.export.pi.records import (
     time_in,
 )
 from proxy.log.entries import Bill, Conversation, Entry, Purpose, Totals
-from proxy.log.history import History, Setup, digest, setup_of, title_of
+from proxy.log.history import History, Setup, as_title, digest, setup_of, title_of
 from proxy.log.tree import Tree
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.message import Message, Result, Tool
@@ -141,7 +141,8 @@ class _Import:
         if extra.covered:
             if record.type == "message" and record.parent_id is not None:
                 log.places[record.id] = log.places.get(record.parent_id, [])
-                self._hidden |= {record.id} if record.parent_id in self._hidden else set()
+                if record.parent_id in self._hidden:
+                    self._hidden.add(record.id)
             return at
         if extra.bill:
             log.bill(at, record.id, extra.bill.bill())
@@ -176,7 +177,8 @@ class _Import:
             output = answer_of(protocol, answer_parts(said.content), digest(record.id)) if given is None else given
             if told := extra.reply if record.tailfold else self._answered(said):
                 at = log.reply(at, record.id, told, output)
-            self._hidden |= {record.id} if extra.hidden else set()
+            if extra.hidden:
+                self._hidden.add(record.id)
             if said.stop_reason in UNFINISHED:
                 return at
             return replace(log.add(at, record.id, output), answered=bool(told and at.tip))
@@ -221,7 +223,8 @@ class _Import:
         target = log.places.get(record.target_id or "")
         if parent := self._conversation if named else target and target[0].id:
             log.entries.append(Entry("label", record_id(record.id), parent, log.time, dumps(text)))
-        self._name = storable(" ".join(text[:400].split()), 120) if named else self._name
+        if named:
+            self._name = as_title(text)
         return at
 
     def _custom(self, record: Record, at: Position) -> Position:

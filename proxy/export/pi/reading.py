@@ -146,8 +146,10 @@ def _name(*records: Json) -> str:
 
 def _migrate(version: int, found: list[tuple[int, int, Json]]) -> None:
     """Version 1 is a list with no ids, and before version 3 a `custom` message was a `hookMessage`."""
+    if version == VERSION:
+        return
     parent = None
-    for _, place, record in found if version < VERSION else ():
+    for _, place, record in found:
         if version == 1:
             record["id"], record["parentId"] = f"{place:08x}", parent
             parent = record["id"]
