@@ -131,8 +131,7 @@ class _Export:
 
     def _follow(self, node: Node, entries: Sequence[tuple[Entry, _Point]]) -> Node:
         """Write messages, each given with the point that it leads to."""
-        describe, known = self._tree.describe, self._described
-        found = [(entry, point, known.pop(entry.data, None) or describe(entry)) for entry, point in entries]
+        found = [(entry, point, self._message(entry)) for entry, point in entries]
         for answers, group in groupby(found, lambda one: one[2].role == "assistant"):
             for step in [list(group)] if answers else [[one] for one in group]:
                 (last, point, _), messages = step[-1], [message for _, _, message in step]
@@ -144,6 +143,10 @@ class _Export:
                 if last.kind == "message":
                     self._reached[point] = node
         return node
+
+    def _message(self, entry: Entry) -> Message:
+        known = self._described.pop(entry.data, None)
+        return known or self._tree.describe(entry)
 
     def _echoed(self, node: Node, messages: list[Message]) -> Node | None:
         """Return the answer that was written for its reply, if these messages are the client's copy of it."""
