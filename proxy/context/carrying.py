@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.context.files import outdates_writes, touches
+from proxy.context.origins import Piece
 from proxy.context.view import View
 from proxy.log.history import History
 from proxy.protocols.message import Message, Part
@@ -78,6 +79,22 @@ def written_depths(view: View, cut: int, budget: int) -> tuple[int, ...]:
     if not depths:
         return ()
     return tuple(sorted(depths.union(_end_of_turn(view, first))))
+
+
+def question_depths(view: View, found: Sequence[Piece], cut: int, budget: int) -> tuple[int, ...]:
+    """Return the depths of a question and its answer before a cut, if they weigh no more than this.
+
+    A small model that only reads of its question in the record asks it again. Once the user has said more, the answer
+    stays in the record alone: after the record, it would seem to overrule those later words.
+    """
+    history = view.history
+    latest = next((piece for piece in reversed(found) if piece.origin == "user"), None)
+    if latest is None or latest.depth >= cut or not latest.answers_question:
+        return ()
+    step = _step_around(history.messages, history.start(latest.depth))
+    if sum(history.messages[at].weight for at in step) > budget:
+        return ()
+    return tuple(sorted({*(history.depths[at] for at in step), *_end_of_turn(view, history.start(cut))}))
 
 
 def _is_large_write(call: Part, outdated: set[str]) -> bool:

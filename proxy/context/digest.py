@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from proxy.context.blocks import left_out, may_stand_apart, preface
 from proxy.context.carrying import carried_depths, kept_depths
 from proxy.context.files import files_touched
-from proxy.context.lines import one_line, subject_of, tool_name
+from proxy.context.lines import deed, one_line, subject_of, tool_name
 from proxy.context.names import fitting, names_by_slot, ranked_names
 from proxy.context.origins import Piece
 from proxy.context.prompt import prompt, tagged
@@ -77,7 +77,7 @@ def _introduced(quotes: Sequence[Quote], found: Sequence[Piece]) -> list[Line]:
         piece = by_place.get((quote.depth, quote.key)) if quote.what == "part" else None
         if piece and piece.call and piece.part.kind == "result":
             subject = subject_of(piece.call, question=quote.label == "user-answer")
-            lines.append(f"m{quote.depth}: {tool_name(piece.call)} on {subject}")
+            lines.append(f"m{quote.depth}: {deed(piece.call, subject, question=piece.answers_question)}")
         elif piece:
             topic = f" ({one_line(piece.topic)})" if piece.topic else ""
             lines.append(f"m{quote.depth}: the arguments of {tool_name(piece.call)}{topic}")

@@ -6,9 +6,9 @@ from itertools import groupby
 from operator import attrgetter
 
 from proxy.context.blocks import left_out, may_stand_apart, preface
-from proxy.context.carrying import carried_depths, kept_depths, written_depths
+from proxy.context.carrying import carried_depths, kept_depths, question_depths, written_depths
 from proxy.context.files import touches
-from proxy.context.lines import ending_of, gist_of, mentions, one_line, opening, subject_of, tool_name
+from proxy.context.lines import deed, ending_of, gist_of, mentions, one_line, opening, subject_of
 from proxy.context.names import fitting, names_by_slot, names_in, ranked_names
 from proxy.context.origins import Piece
 from proxy.context.prompt import clipped, prompt, tagged
@@ -45,9 +45,10 @@ def fold_at(situation: Situation, cut: int) -> Fold:
     if lacking:
         lines.append(left_out(lacking))
     written = written_depths(view, cut, weight_of(room.written))
-    if written:
+    question = question_depths(view, found, cut, weight_of(room.written))
+    if written or question:
         lines.append(prompt("kept_steps"))
-    kept = tuple(sorted({*kept_depths(view.history, cut), *written}))
+    kept = tuple(sorted({*kept_depths(view.history, cut), *written, *question}))
     return Fold(cut, _joined(lines), carried, kept, may_stand_apart(situation))
 
 
@@ -102,7 +103,7 @@ class _Writer:
     def _result(self, piece: Piece, ref: str) -> str:
         part, call = piece.part, piece.call
         subject = subject_of(call, question=piece.label == "user-answer") if call else ""
-        line = f"{tool_name(call)} on {self._named(call, subject, ref)}" if call and subject else tool_name(call)
+        line = deed(call, self._named(call, subject, ref) if call else "", question=piece.answers_question)
         if ending := ending_of(part):
             line += f" ({ending})"
         if piece.stays:  # it is quoted next, unless a later one has replaced it
@@ -112,9 +113,9 @@ class _Writer:
         if summary:
             line += f". In short: {one_line(summary)}"
         elif first != ref and len(gist) >= _SHORTER_THAN_A_REF:
-            line += f" gave the same as {first}"
+            line += f", got the same as {first}"
         else:
-            line += f" gave {gist}"
+            line += f", got {gist}"
         line = f"{ref}: {line}"
         self._known.update(names_in(line))
         own = names_in(call.text, escaped=True) if call else []
@@ -147,7 +148,7 @@ class _Writer:
         shown = one_line(clipped(text, _COMMENT if piece.depth in self._with_calls else _ANSWER))
         self._known.update(names_in(shown))
         named = self._mentions(names_by_slot(piece.message)[piece.part.slot])
-        line = f'{ref}: the assistant said "{shown}"'
+        line = f'{ref}: you said "{shown}"'
         return f"{line}; names: {named}" if named else line
 
 

@@ -43,6 +43,13 @@ def tool_name(call: Part | None) -> str:
     return one_line(call.name[:_LONGEST_TOOL_NAME]) if call else "a tool"
 
 
+def deed(call: Part | None, subject: str, *, question: bool = False) -> str:
+    """Tell the model what it did. A small one takes a bare "read on a.py" for something still to do."""
+    if question and subject:
+        return f'you asked the user "{subject}"'
+    return f"you used {tool_name(call)} on {subject}" if subject else f"you used {tool_name(call)}"
+
+
 def subject_of(call: Part, *, question: bool = False) -> str:
     """Say what a call was about: its paths and commands, and nothing of its long arguments."""
     arguments = json_object(call.text)
@@ -80,7 +87,7 @@ def gist_of(result: Part, subject: str = "") -> str:
     later = "".join(f'; later "{line}"' for line in errors if line not in first)
     lines = text.count("\n") + 1
     size = f"{lines} lines" if lines > 1 else f"{len(text):,} characters"
-    return f'{attached}{size}, starting "{first}"{later}'
+    return f'{attached}{size}: "{first}"{later}'
 
 
 def _first_words(text: str) -> str:

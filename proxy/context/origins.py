@@ -32,6 +32,11 @@ class Piece(Struct, frozen=True, gc=False):
     topic: str = ""  # a later piece on the same topic may replace it
 
     @property
+    def answers_question(self) -> bool:
+        """A refusal of a call has the same label, but the call was no question."""
+        return self.label == "user-answer" and self.part.kind == "result" and not self.part.failed
+
+    @property
     def stays(self) -> bool:
         return self.origin in ("user", "instructions")
 

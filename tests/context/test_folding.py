@@ -97,9 +97,9 @@ def test_a_line_says_what_a_call_was_about(arguments, subject):
         ("a\nb", '"a b"'),
         (f"Wrote {PATH}", '"Wrote \u2026"'),
         ("Wall time: 1 seconds\nOutput:\nthree", '"three"'),
-        ("word " * 99, f'494 characters, starting "{"word " * 14}\u2026"'),
-        ("".join(f"{n:6}\u2192import os\n" for n in range(99)), f'99 lines, starting "{"import os " * 4}\u2026"'),
-        ("word\n" * 99 + "KeyError: 1\nend", f'101 lines, starting "{"word " * 14}\u2026"; later "KeyError: 1"'),
+        ("word " * 99, f'494 characters: "{"word " * 14}\u2026"'),
+        ("".join(f"{n:6}\u2192import os\n" for n in range(99)), f'99 lines: "{"import os " * 4}\u2026"'),
+        ("word\n" * 99 + "KeyError: 1\nend", f'101 lines: "{"word " * 14}\u2026"; later "KeyError: 1"'),
     ],
     ids=range(7),
 )
@@ -121,14 +121,14 @@ def test_a_fold_reports_each_step_and_leaves_no_call(protocol):
         use(protocol, "edit", {"path": PATH}, "b"),
         protocol=protocol,
     )
-    ref, named = (re.search(rf"(m\d+): {tool}", record(now))[1] for tool in ("bash", "read"))
+    ref, named = (re.search(rf"(m\d+): you used {tool}", record(now))[1] for tool in ("bash", "read"))
     assert lines(now) == [
-        'the assistant said "The tests are missing."',
-        f'bash on ls (exit 1) gave "{" ".join(listing.split())}"',
-        f"bash on dir (exit 1) gave the same as {ref}",
-        'the assistant said "Now read plant_list.py:"',
-        f'read on {PATH} gave "a"',
-        f'edit on the file of {named} gave "b"',
+        'you said "The tests are missing."',
+        f'you used bash on ls (exit 1), got "{" ".join(listing.split())}"',
+        f"you used bash on dir (exit 1), got the same as {ref}",
+        'you said "Now read plant_list.py:"',
+        f'you used read on {PATH}, got "a"',
+        f'you used edit on the file of {named}, got "b"',
     ]
     assert not calls(now)
 
@@ -150,7 +150,7 @@ def test_a_name_is_given_once_in_the_whole_record():
 def test_a_line_uses_a_models_summary_of_its_result():
     step = use(CHAT, "bash", {}, prose(900))
     now = fold_of(step, drafts=Drafts(stubs={step[1].parts[0].key: "It lists\nthe beds."}))
-    assert lines(now) == ["bash. In short: It lists the beds."]
+    assert lines(now) == ["you used bash. In short: It lists the beds."]
 
 
 def test_attachments_and_a_providers_own_calls_get_a_line():
@@ -198,6 +198,42 @@ def test_a_large_write_stays_whole_in_a_valid_view(protocol):
     ids=range(11),
 )
 def test_a_write_is_kept_only_while_it_is_large_recent_and_the_latest_word_on_its_file(steps, kept):
+    assert calls(fold_of(*steps(), protocol=MESSAGES)) == kept
+
+
+def ask(protocol=CHAT, question="Which bed?"):
+    return use(protocol, "ask_user", {"question": question}, "The north one.")
+
+
+def refused():
+    words = "The user doesn't want to proceed with this tool use. The tool use was rejected."
+    return use(MESSAGES, "bash", {"command": "rm -r beds"}, words, failed=True)
+
+
+def test_a_question_is_reported_as_asked_and_a_refused_call_is_not():
+    now = fold_of(ask(MESSAGES), refused(), protocol=MESSAGES)
+    assert lines(now) == ['you asked the user "Which bed?"', "you used bash on rm -r beds (failed)"]
+
+
+def test_the_latest_question_stays_whole_in_a_valid_view(protocol):
+    step = ask(protocol)
+    now = fold_of(step, work(9, protocol=protocol), protocol=protocol)
+    check(protocol, now.envelope, now.view.messages(), alternating=protocol is not RESPONSES)
+    assert [one.parts for one in now.view.messages()[1:3]] == [one.parts for one in step]
+    assert "The north one." in record(now)
+
+
+@pytest.mark.parametrize(
+    ("steps", "kept"),
+    [
+        (lambda: [ask(MESSAGES), ask(MESSAGES, "Which seeds?")], ["ask_user"]),
+        (lambda: [ask(MESSAGES), says(MESSAGES, "Noted."), [MESSAGES.user("No, the south one.")]], []),
+        (lambda: [ask(MESSAGES), refused()], []),
+        (lambda: [ask(MESSAGES, prose(60_000))], []),
+    ],
+    ids=range(4),
+)
+def test_a_question_is_kept_only_if_it_is_small_and_its_answer_is_the_users_last_word(steps, kept):
     assert calls(fold_of(*steps(), protocol=MESSAGES)) == kept
 
 

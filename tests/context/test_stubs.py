@@ -54,7 +54,7 @@ def test_a_results_text_cannot_close_its_stub_or_forge_another():
 
 
 def test_a_stub_begins_with_the_results_first_words():
-    assert 'starting "The cache holds three entries' in stub_of(f"The cache holds three entries.\n{prose(900)}")
+    assert 'lines: "The cache holds three entries' in stub_of(f"The cache holds three entries.\n{prose(900)}")
 
 
 def test_a_short_result_is_not_worth_a_stub(protocol):

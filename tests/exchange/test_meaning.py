@@ -88,7 +88,7 @@ async def test_failed_edits_are_never_called_a_success_and_no_call_is_ever_alter
         made.add((await step(rig, agent, "edit", arguments, "That passage is not in the file.")).key)
     for seen in rig.provider.answered:
         assert {call.key for message in seen.messages for call in message.of("call")} <= made
-    lines = re.findall(r"(?m)^m\d+: edit on src/page.*", rig.view)
+    lines = re.findall(r"(?m)^m\d+: you used edit on src/page.*", rig.view)
     assert lines and not re.search(r"(?i)\bok\b|succe|exit 0", "\n".join(lines))
 
 
