@@ -272,7 +272,7 @@ def test_blocks_stand_apart_only_where_two_user_messages_in_a_row_are_known_to_p
 
 def test_two_long_commands_that_start_alike_are_not_called_the_same():
     steps = [use(CHAT, "bash", {"command": f"{'make all ' * 30}{end}"}, end) for end in "ab"]
-    assert all(line.startswith("bash on make all") for line in lines(fold_of(*steps)))
+    assert all(line.startswith("you used bash on make all") for line in lines(fold_of(*steps)))
 
 
 def test_a_name_in_a_quote_is_not_listed_again():
@@ -292,3 +292,8 @@ def test_a_late_result_does_not_hold_the_cut_back_and_its_call_stays():
     now = folded(situation(steps, RESPONSES))
     check(RESPONSES, now.envelope, now.view.messages())
     assert (now.view.layout.cut, calls(now)) == (5, ["build"])
+
+
+def test_no_cut_falls_inside_the_record_or_its_kept_steps(protocol):
+    now = fold_of(write(protocol), work(9, protocol=protocol), protocol=protocol)
+    assert now.view.layout.blocks[0].kept and find_cut(now.view, 99_000, now.policy) is None

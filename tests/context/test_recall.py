@@ -149,7 +149,7 @@ def test_one_of_several_results_is_named_by_its_ref_or_by_its_calls_id():
     reply = answer(MESSAGES, calls=[("read", {"path": name}) for name in ("heron", "egret")])
     results = MESSAGES.results([Result(call.call_id, f"About {call.text}") for call in reply.calls])
     now = situations.folded(situation([*reply.messages, *results, *work(9, protocol=MESSAGES)], MESSAGES))
-    for wanted in (re.search(r"(m2\.\d): read on egret", record(now))[1], reply.calls[1].call_id):
+    for wanted in (re.search(r"(m2\.\d): you used read on egret", record(now))[1], reply.calls[1].call_id):
         assert asked(now, wanted).text.count("egret") == 2 and "heron" not in asked(now, wanted).text
 
 
