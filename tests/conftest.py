@@ -1,6 +1,7 @@
 import contextlib
 import io
 import itertools
+import os
 import signal
 
 import aiohttp
@@ -17,6 +18,7 @@ settings.register_profile(
 settings.load_profile("quick")
 
 MARKED_TIMEOUT_SECONDS = 900  # a real agent's long task takes minutes on two busy cores
+MOST_WORKERS = 4  # each takes seconds to start
 
 
 def pytest_configure():
@@ -25,6 +27,12 @@ def pytest_configure():
     for name in ("SIGHUP", "SIGINT", "SIGQUIT"):
         if hasattr(signal, name) and signal.getsignal(signal.Signals[name]) == signal.SIG_IGN:
             signal.signal(signal.Signals[name], lambda *_: None)
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Only the whole quick suite runs in parallel. Marked tests need the machine to themselves."""
+    whole = config.args_source != pytest.Config.ArgsSource.ARGS and config.option.markexpr == "not real and not slow"
+    return min(os.cpu_count() or 1, MOST_WORKERS) if whole else 0
 
 
 def pytest_collection_modifyitems(items):
