@@ -16,7 +16,7 @@ log_level: info
 observe_only: false           # log and report what would be done, change nothing
 tools: after-first-edit       # when the model gets the recall tool; or always, never
 commands: true                # answer /compact and /pruner
-command_settings: false       # let /pruner read and change settings and costs; `tailfold run` turns it on
+command_settings: false       # let /pruner read and change settings and costs; if unset, on under `tailfold run`
 cache_markers: true           # add the cache markers that a provider needs and the client leaves out
 hooks: []                     # your own code, called around each compaction
 

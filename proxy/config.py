@@ -158,11 +158,17 @@ def config_file(named: Path | None, environ: Mapping[str, str] = os.environ) -> 
 
 
 def load(
-    named: Path | None = None, flags: Mapping[str, Any] | None = None, environ: Mapping[str, str] = os.environ
+    named: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Config:
+    """Each overrides the one before: a command's own defaults, the file, the environment, the flags."""
     path = config_file(named, environ)
     origins: dict[Key, str] = {}
     values = _read_file(path, origins) if os.path.exists(path) or path != _default_file() else {}
+    values = {**(defaults or {}), **values}
     for name in sorted(name for name in environ if name.startswith(_PREFIX)):
         key, text = tuple(name.removeprefix(_PREFIX).lower().split("__")), environ[name]
         section, _, rest = key[0].partition("_")

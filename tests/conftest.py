@@ -43,10 +43,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
-    """No test reads or writes the user's own config, data or cache."""
+    """No test reads or writes the user's own config, data or cache, or depends on the terminal's width."""
     for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / name.lower()))
-    for name in ("TAILFOLD_CONFIG", "TAILFOLD_ADMIN_TOKEN", "TIKTOKEN_CACHE_DIR"):
+    for name in ("TAILFOLD_CONFIG", "TAILFOLD_ADMIN_TOKEN", "TIKTOKEN_CACHE_DIR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
 
 

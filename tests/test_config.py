@@ -202,3 +202,11 @@ def test_the_first_glob_that_matches_a_model_applies_over_the_general_settings(r
 def test_a_start_with_no_file_does_not_import_yaml():
     code = "import sys, proxy.config; proxy.config.load(); sys.exit('yaml' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_commands_own_default_gives_way_to_what_the_user_set(tmp_path):
+    (file := tmp_path / "settings.yaml").write_text("command_settings: false")
+    own = {"command_settings": True}
+    assert load(environ={}, defaults=own).command_settings
+    assert not load(file, environ={}, defaults=own).command_settings
+    assert not load(environ={"TAILFOLD_COMMAND_SETTINGS": "false"}, defaults=own).command_settings

@@ -45,9 +45,10 @@ def command(
         there = os.sep in agent[0] and os.path.exists(agent[0])
         _say(f"{agent[0]}: {'not executable' if there else 'command not found; install it, or give its full path'}")
         sys.exit(126 if there else 127)
+    flags = {"upstream": upstream, "data_dir": data_dir, "store": store}
     # The one who types a command here owns the key, unlike the end user of an app behind `serve`.
-    flags = {"upstream": upstream, "data_dir": data_dir, "store": store, "command_settings": True}
-    end_like(process.run(_run(agent, upstream, config_file(config), lambda: load(config, flags))))
+    defaults = {"command_settings": True}
+    end_like(process.run(_run(agent, upstream, config_file(config), lambda: load(config, flags, defaults=defaults))))
 
 
 async def _run(agent: list[str], upstream: str | None, file: Path, read: Callable[[], Config]) -> int:

@@ -34,9 +34,7 @@ def markdown(conversation: Conversation, tree: Tree) -> Iterator[str]:
         f" from {stamp(conversation.created)} to {stamp(conversation.updated)}.{which_branch}"
     )
     fields, lead = tree.setup(reply.setup) if reply else ({}, [])
-    prompt = fields.get("system") or fields.get("instructions") or []
-    texts = [prompt] if isinstance(prompt, str) else [str(block.get("text", "")) for block in prompt]
-    texts += [message.text for message in lead if message.text]
+    texts = tree.protocol.prompt_texts(fields) + [message.text for message in lead if message.text]
     if texts:
         yield from ("## System prompt", *map(_block, texts))
     output = [tree.describe(entry) for entry in tree.outputs.get(reply.id, ())] if reply else []

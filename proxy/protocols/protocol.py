@@ -205,6 +205,12 @@ class Protocol(ABC):
         """Return the envelope as the settings inside the history leave it."""
         return envelope
 
+    def prompt_texts(self, fields: Json) -> list[str]:
+        """Return the system prompt that stands beside the history. The log also holds requests that were malformed."""
+        prompt = fields.get("system") or fields.get("instructions") or []
+        blocks = prompt if isinstance(prompt, list) else [prompt]
+        return [str(block.get("text", "") if isinstance(block, dict) else block) for block in blocks]
+
     def history(self, fields: Json) -> Any:
         return fields[self.history_key]
 

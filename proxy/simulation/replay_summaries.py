@@ -24,7 +24,8 @@ def summary(billing: Billing, situation: Situation, wanted: Summarize) -> Draft:
     else:
         layout = situation.view.layout
         found = originals(situation.protocol, situation.history, layout, layout.cut)
-        transcript = turns([one.message for one in found if one.depth < wanted.cut.depth], _RESULT_CHARACTERS)
+        folded = [one.message for one in found if one.depth < wanted.cut.depth]
+        transcript = turns(folded, _RESULT_CHARACTERS, situation.policy)
         previous = layout.compaction.summary if layout.compaction else ""
         text = _apart(billing, situation, "compaction", len(previous) + sum(map(len, transcript)))
     return Draft(wanted.reason, text, "model", wanted.cut.depth)

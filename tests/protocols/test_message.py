@@ -85,3 +85,17 @@ def test_a_shell_output_is_a_result_whose_text_can_be_replaced_while_its_outcome
     message = RESPONSES.message({"type": "shell_call_output", "call_id": "c", "output": runs})
     (stubbed,) = RESPONSES.rewrite(message, {0: "stub"}).of("result")
     assert (message.parts[0].text, stubbed.text, stubbed.failed) == ("out\nerr\nout\nerr", "stub", True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "texts"),
+    [
+        ({}, []),
+        ({"instructions": "Be brief."}, ["Be brief."]),
+        ({"system": [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]}, ["One.", "Two."]),
+        ({"instructions": True}, ["True"]),
+        ({"system": ["One.", 2, {}]}, ["One.", "2", ""]),
+    ],
+)
+def test_a_system_prompt_of_any_shape_reads_as_text(protocol, fields, texts):
+    assert protocol.prompt_texts(fields) == texts
