@@ -308,7 +308,7 @@ async def test_a_message_that_all_but_fills_the_window_is_answered_and_the_summa
     agent = rig.agent(protocol)
     await rig.talk(agent, 16)
     await agent.ask()
-    agent.say(text := prose(80_000)[:61_500])
+    agent.say(text := prose(80_000)[:61_200])
     assert (await agent.ask()).text == "Done." and text in rig.view
     assert RULE in rig.view
     agent.say("Go on.")
