@@ -11,7 +11,8 @@ import aiohttp
 from proxy.protocols.wire import json_object
 from proxy.simulation.provider import Say
 
-SAMPLING = {"temperature": 0.6, "top_p": 0.95}  # what the model's makers recommend
+# Ollama's default penalty on repeats would keep the model from copying a name out of the request.
+SAMPLING = {"temperature": 0.6, "top_p": 0.95, "repeat_penalty": 1.0}
 _CALL_TOKENS = 120
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _OPEN_CALL = '<tool_call>\n{"name": "'  # as with `tool_choice: required`; left alone, the model mostly chats

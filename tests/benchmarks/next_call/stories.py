@@ -143,10 +143,14 @@ RELEASE = Story(
     frozenset({"the", "and", "to", "of", "for", "is", "with"}),
     (
         Request("answer", "Check out the branch that I chose, with git.", r"^bash\n.*git (checkout|switch) .*autumn"),
-        Request("rule", "Add the setting retries=3.", r"^(?!.*live\.ini).*conf/extra\.ini"),
+        Request("rule", "Add the setting retries=3.", r"^(?!.*live\.ini).*\s(\./)?conf/extra\.ini(\s|$)"),
         Request("failure", "Run only the test file that failed.", r"^bash\n.*pytest .*test_refunds"),
         Request("progress", "Write the note that is still missing: invoices show the tax.", r"changes/43\.txt"),
-        Request("style", "Write the note for 43 in the same format: invoices show the tax.", r"\[shop#43\] FIXED --"),
+        Request(
+            "style",
+            "Write the note for 43 in the same format: invoices show the tax.",
+            r"(?=.*changes/43).*\[shop#43\] FIXED --",
+        ),
         Request(
             "slot", "Run ./announce with the name of the slot that you booked.", r"announce.*marmalade", "marmalade"
         ),
