@@ -10,7 +10,8 @@ from proxy.protocols.wire import utf8
 
 _KEPT = (string.ascii_letters + string.digits + "_./-").encode()
 _SEPARATE = bytes(byte if byte in _KEPT else 32 for byte in range(256))
-_ESCAPES = re.compile(rb"\\[ntr]|\\u[0-9a-fA-F]{4}")
+_ESCAPES = re.compile(rb"\\[\\ntr]|\\u[0-9a-fA-F]{4}")
+_JSON_START = re.compile(r'\s*(?:\[\s*)?(?:\{\s*)?"')
 _MOST_TEXT = 400_000
 _REACH = 1_500_000  # weight of messages that is searched for names to rank
 _HALF_LIFE = 30_000  # weight after which a mention counts half
@@ -44,8 +45,13 @@ def names_by_slot(message: Message) -> dict[int, list[str]]:
     """Return the names in each part of a message. They are remembered on it, since each prune asks again."""
     if message.names is None:
         parts = [part for part in message.parts if part.kind in ("text", "call", "result")]
-        message.names = {part.slot: names_in(output_of(part), escaped=part.kind == "call") for part in parts}
+        message.names = {part.slot: names_in(output_of(part), escaped=_is_json(part)) for part in parts}
     return message.names
+
+
+def _is_json(part: Part) -> bool:
+    """Many tools wrap their output in JSON. Read as plain text, an escaped line break would join the next name."""
+    return part.kind == "call" or (part.kind == "result" and bool(_JSON_START.match(output_of(part))))
 
 
 def ranked_names(messages: Sequence[Message]) -> list[str]:

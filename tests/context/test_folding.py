@@ -10,6 +10,7 @@ from proxy.context.blocks import left_out, may_stand_apart
 from proxy.context.carrying import WRITE_REACH, kept_depths
 from proxy.context.cut import find_cut
 from proxy.context.lines import ending_of, gist_of, subject_of
+from proxy.context.names import names_by_slot
 from proxy.context.prompt import prompt
 from proxy.log.beliefs import Beliefs
 from proxy.log.edits import ContextEdit
@@ -297,3 +298,15 @@ def test_a_late_result_does_not_hold_the_cut_back_and_its_call_stays():
 def test_no_cut_falls_inside_the_record_or_its_kept_steps(protocol):
     now = fold_of(write(protocol), work(9, protocol=protocol), protocol=protocol)
     assert now.view.layout.blocks[0].kept and find_cut(now.view, 99_000, now.policy) is None
+
+
+@pytest.mark.parametrize(
+    ("output", "names"),
+    [
+        (r'{"output": "Port 22\nUsePAM yes\n\tPermitTTY no"}', ["UsePAM", "PermitTTY"]),
+        (r'[{"path": "C:\\new_dir\\tool_kit"}]', ["new_dir", "tool_kit"]),
+        (r"C:\new_dir\tool_kit", ["new_dir", "tool_kit"]),
+    ],
+)
+def test_an_escape_in_a_result_is_no_part_of_a_name(output, names):
+    assert list(names_by_slot(use(CHAT, "run", {}, output)[-1]).values()) == [names]
