@@ -5,7 +5,8 @@ import itertools
 import random
 import time
 
-from proxy.config import from_values, overlay
+from proxy.config import overlay
+from proxy.config_checks import from_values
 from proxy.protocols.message import Result, Tool
 from proxy.server.service import Service
 from proxy.simulation.agent import Agent

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.context import progress
 from proxy.context.actions import Apply
 from proxy.context.cut import find_cut

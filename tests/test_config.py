@@ -3,7 +3,9 @@ import sys
 
 import pytest
 
-from proxy.config import Config, ConfigError, config_file, load
+from proxy.config import Config
+from proxy.config_checks import ConfigError
+from proxy.config_sources import config_file, load
 
 SAMPLE = """\
 upstream: https://api.example.com/v1
@@ -200,7 +202,7 @@ def test_the_first_glob_that_matches_a_model_applies_over_the_general_settings(r
 
 
 def test_a_start_with_no_file_does_not_import_yaml():
-    code = "import sys, proxy.config; proxy.config.load(); sys.exit('yaml' in sys.modules)"
+    code = "import sys, proxy.config_sources; proxy.config_sources.load(); sys.exit('yaml' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

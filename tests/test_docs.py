@@ -4,7 +4,8 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from proxy.config import Config, load
+from proxy.config import Config
+from proxy.config_sources import load
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.terminal import safe
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 from proxy.store import StoreError
 
 # A module NAME_command has a function `command`, and may have SETTINGS for typer's context.

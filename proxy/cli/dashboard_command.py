@@ -12,7 +12,9 @@ from proxy.cli import process, terminal
 from proxy.cli.browser import LINK_NOTE, link, open_aside, open_link
 from proxy.cli.opening import opened
 from proxy.cli.options import ConfigFile, DataDir, Port, StoreUrl
-from proxy.config import Config, ConfigError, load
+from proxy.config import Config
+from proxy.config_checks import ConfigError
+from proxy.config_sources import load
 from proxy.server.access import VARIABLE, admin_token, issue
 
 

@@ -12,7 +12,9 @@ from typer import Exit, Option
 from proxy.cli import process, terminal
 from proxy.cli.opening import opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
-from proxy.config import Config, ConfigError, config_file, load
+from proxy.config import Config
+from proxy.config_checks import ConfigError
+from proxy.config_sources import config_file, load
 from proxy.context.prices import Prices
 from proxy.context.windows import window_of
 from proxy.log.entries import Window, decode

@@ -3,7 +3,7 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
 from proxy.cli.options import ConfigFile, Port
-from proxy.config import load
+from proxy.config_sources import load
 
 
 def command(

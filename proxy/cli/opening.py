@@ -7,7 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from proxy.config import Config, load
+from proxy.config import Config
+from proxy.config_sources import load
 from proxy.log.entries import Conversation
 from proxy.reports.faults import Unfit
 from proxy.store import Store, StoreError, open_store

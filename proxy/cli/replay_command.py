@@ -13,7 +13,9 @@ from proxy.cli import terminal
 from proxy.cli.opening import AsJson, configured, conversation_in, opened
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
 from proxy.cli.session_files import report, session_in
-from proxy.config import Config, Mode, from_values, load
+from proxy.config import Config, Mode
+from proxy.config_checks import from_values
+from proxy.config_sources import load
 from proxy.context.prices import Prices
 from proxy.export.pi.importing import conversation_id, imported
 from proxy.log.tree import Tree

@@ -18,7 +18,9 @@ from proxy.cli.launch.child import end_like, run_child
 from proxy.cli.launch.launch import Launch
 from proxy.cli.launch.switchboard import Switchboard
 from proxy.cli.options import ConfigFile, DataDir, StoreUrl
-from proxy.config import Config, ConfigError, config_file, load
+from proxy.config import Config
+from proxy.config_checks import ConfigError
+from proxy.config_sources import config_file, load
 from proxy.server.reloading import follow
 from proxy.store.sqlite import private_directory
 

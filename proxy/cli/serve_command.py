@@ -8,7 +8,8 @@ from typer import Option
 
 from proxy.cli import process
 from proxy.cli.options import ConfigFile, DataDir, Port, StoreUrl, UpstreamUrl
-from proxy.config import Config, config_file, load
+from proxy.config import Config
+from proxy.config_sources import config_file, load
 from proxy.events import log
 from proxy.server.guard import is_loopback
 from proxy.server.reloading import follow, reload, stamp

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 from proxy.protocols.wire import utf8
 from proxy.store.sqlite import private_directory
 

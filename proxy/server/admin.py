@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 from proxy.exchange.runtime import Runtime
 from proxy.protocols.wire import Json, dumps
 from proxy.reports.faults import Unfit

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 from proxy.events import log
 from proxy.exchange.runtime import Runtime
 from proxy.server.access import admin_token

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from proxy.config import Config, ConfigError
+from proxy.config import Config
+from proxy.config_checks import ConfigError
 from proxy.events import log
 
 Stamp = tuple[int, ...]

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from msgspec.structs import replace
 
-from proxy.config import Config, ConfigError
+from proxy.config import Config
+from proxy.config_checks import ConfigError
 from proxy.events import log
 from proxy.exchange.runtime import Runtime
 from proxy.server import guard

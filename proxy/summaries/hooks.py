@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Any
 
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 from proxy.events import log
 from proxy.protocols.wire import Json
 from proxy.tasks import report

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.store import open_store
 
 KEY = "sk-made-up-0000"

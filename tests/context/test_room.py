@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.context.room import room_for
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import aiohttp
 import pytest
 
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.server.service import Service
 from tests.real_model.clients import CLIENTS, Client
 from tests.real_model.servers import Tap

@@ -3,7 +3,7 @@ import types
 
 import pytest
 
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.context.prices import Prices
 from proxy.export.pi.importing import imported
 from proxy.export.pi.reading import read_session

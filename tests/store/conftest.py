@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.store import open_store
 from tests.servers import Cluster
 

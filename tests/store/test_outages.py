@@ -15,7 +15,7 @@ import aiohttp
 import psutil
 import pytest
 
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.protocols import PROTOCOLS
 from proxy.simulation.provider import Say
 from proxy.store import StoreError, open_store

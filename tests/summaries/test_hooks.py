@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 from proxy.protocols import PROTOCOLS
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Say

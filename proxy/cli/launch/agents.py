@@ -9,7 +9,7 @@ from proxy.cli.launch.claude_code import point_claude_code
 from proxy.cli.launch.codex import point_codex
 from proxy.cli.launch.launch import Launch, parsed
 from proxy.cli.launch.variables import point_variables
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 
 # pi and opencode have dozens of providers and switch between them. This plug-in sees where each request is about to go.
 _PLUGIN = Path(__file__).with_name("tailfold.js")

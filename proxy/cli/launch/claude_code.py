@@ -7,7 +7,8 @@ from typing import Any
 
 from proxy.cli.launch.launch import Launch, Unsure, parsed, read, section, up_to_repository
 from proxy.cli.launch.variables import ANTHROPIC, through
-from proxy.config import ConfigError, overlay
+from proxy.config import overlay
+from proxy.config_checks import ConfigError
 
 _URL = "ANTHROPIC_BASE_URL"
 _CLOUDS = tuple(

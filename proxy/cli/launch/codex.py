@@ -7,7 +7,8 @@ from typing import Any
 
 from proxy.cli.launch.launch import Launch, Unsure, read, section
 from proxy.cli.launch.variables import OPENAI, through
-from proxy.config import ConfigError, overlay
+from proxy.config import overlay
+from proxy.config_checks import ConfigError
 
 _SUBSCRIPTION = "https://chatgpt.com/backend-api/codex"
 _LOCAL_PROVIDERS = {"ollama": 11434, "lmstudio": 1234}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 from proxy.server.guard import is_loopback
 
 

@@ -8,7 +8,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from proxy.cli.launch.launch import host_of, is_local
-from proxy.config import Config, ConfigError, from_values
+from proxy.config import Config
+from proxy.config_checks import ConfigError, from_values
 from proxy.events import log
 from proxy.server.service import Service
 from proxy.upstream.target import Upstream

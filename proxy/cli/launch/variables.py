@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from proxy.cli.launch.launch import Launch, Unsure, host_of, is_local
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 
 
 class Api(NamedTuple):

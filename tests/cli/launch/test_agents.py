@@ -6,7 +6,7 @@ import pytest
 
 from proxy.cli.launch.agents import point
 from proxy.cli.launch.launch import Launch
-from proxy.config import ConfigError
+from proxy.config_checks import ConfigError
 
 OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com"
 OTHER, LOCAL = "https://other.example/v1", "http://localhost:8080"

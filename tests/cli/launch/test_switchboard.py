@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 
 from proxy.cli.launch.switchboard import Switchboard
-from proxy.config import from_values
+from proxy.config_checks import from_values
 from proxy.protocols import PROTOCOLS
 from proxy.simulation.agent import Agent
 from proxy.simulation.provider import Provider
