@@ -78,11 +78,6 @@ class View(Struct, frozen=True):
         return self.weight_before(end) - self.weight_before(start) - said
 
     @property
-    def record_weight(self) -> int:
-        lead = self.history.lead
-        return sum([item.source.weight for item in self.items[lead : lead + len(self.layout.blocks)]])
-
-    @property
     def unseen(self) -> int:
         """Return the index from which the model has not yet answered. A prefill is no answer."""
         index = len(self.items)
