@@ -24,10 +24,9 @@ _CLIPS = (2000, 600, 160)  # characters of each result, tried in turn until the 
 _PROSE_TIMES = 8  # what people and the model wrote gets so many times the characters of a result
 _CLIP_NOTICE = 60  # weight
 _FEWEST_WORDS, _WORDS_A_TOKEN = 40, 0.4  # the latter leaves room for paths, and for a model that runs over
-_DEFAULTS = Policy()
 
 
-def turns(messages: Iterable[Message], most: int, policy: Policy = _DEFAULTS) -> list[str]:
+def turns(messages: Iterable[Message], most: int, policy: Policy) -> list[str]:
     """Write each part as a delimited turn that names its author. `most` bounds results and arguments."""
     written = []
     for piece in pieces([Original(0, message) for message in messages], policy):
@@ -51,7 +50,7 @@ def _author(piece: Piece) -> str:
     return "assistant" if piece.origin == "model" else "system"
 
 
-def chunks(messages: Sequence[Message], weight: int, policy: Policy = _DEFAULTS) -> list[str]:
+def chunks(messages: Sequence[Message], weight: int, policy: Policy) -> list[str]:
     """Return the transcript in a bounded number of chunks of at most this weight. The oldest middle gives way."""
     packed: list[list[str]] = []
     for most in _CLIPS:
