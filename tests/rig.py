@@ -108,6 +108,16 @@ class Rig:
             await self.ask(agent, Say(prose(size)))
             agent.say(f"Go on with part {next(_numbers)}.")
 
+    async def fork_with_one_call(self, agent):
+        """Make two branches in which the model makes the same call, and gets a different result."""
+        await self.talk(agent, 1, 100)
+        fork = list(agent.history)
+        for result in ("One.", "Two."):
+            agent.history = list(fork)
+            (call,) = (await self.ask(agent, Say(calls=[("read", {"path": "a"})]))).calls
+            agent.give(Result(call.call_id, result))
+            await agent.ask()
+
     async def elsewhere(self, agent, grow, *arguments):
         """Grow a history with `work` or `talk` where the proxy cannot see it."""
         agent.url, window, self.provider.window = self.provider.url, self.provider.window, 1 << 30

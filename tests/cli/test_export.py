@@ -99,13 +99,7 @@ async def test_each_branch_keeps_its_last_answer_and_pi_goes_on_from_the_latest(
 async def test_branches_that_make_the_same_call_each_pair_it_with_their_own_result(start, protocol):
     rig = await start()
     agent = rig.agent(protocol)
-    await rig.talk(agent, 1, 100)
-    fork = list(agent.history)
-    for result in ("One.", "Two."):
-        agent.history = list(fork)
-        (call,) = (await rig.ask(agent, Say(calls=[("read", {"path": "a"})]))).calls
-        agent.give(Result(call.call_id, result))
-        await agent.ask()
+    await rig.fork_with_one_call(agent)
     assert pi_context(records_in(exported(rig.folder))) == said(agent.history)
 
 

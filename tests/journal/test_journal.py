@@ -7,7 +7,6 @@ from proxy.log.edits import ContextEdit, Edit
 from proxy.log.entries import entry_of
 from proxy.log.history import body_key
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.message import Result
 from proxy.simulation.agent import Refused
 from proxy.simulation.provider import Fail, Say
 from tests.rig import prose
@@ -180,13 +179,7 @@ async def test_the_first_refusal_of_a_key_that_was_accepted_is_logged_and_no_lat
 async def test_forks_that_make_the_same_call_each_keep_their_own_call_id(start):
     rig = await start()
     agent = rig.agent(CHAT)
-    await rig.talk(agent, 1, 100)
-    fork = list(agent.history)
-    for result in ("One.", "Two."):
-        agent.history = list(fork)
-        (call,) = (await rig.ask(agent, Say(calls=[("read", {"path": "a"})]))).calls
-        agent.give(Result(call.call_id, result))
-        await agent.ask()
+    await rig.fork_with_one_call(agent)
     tree = rig.tree()
     for reply in list(tree.replies.values())[2::2]:
         asked, given = tree.history(reply.anchor, reply).messages[-2:]
